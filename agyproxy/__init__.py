@@ -1,0 +1,1 @@
+"""Middleware for Agent Client Protocol agents, on Trio."""

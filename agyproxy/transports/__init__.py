@@ -1,0 +1,1 @@
+"""The ways bytes reach an editor or an agent."""
