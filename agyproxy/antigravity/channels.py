@@ -1,0 +1,128 @@
+"""Choose one of the three ways to reach Antigravity, and say how to launch it."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from agyproxy.antigravity import find
+from agyproxy.antigravity.find import Kind, Program
+from agyproxy.antigravity.machine import Machine, is_executable
+from agyproxy.errors import UserError, unknown
+from agyproxy.transports.launch import Launch
+
+CHANNELS = ("auto", "kernel", "cli", "stream-json")
+
+
+class NotInstalledError(UserError):
+    """The program that a channel needs is nowhere on this machine."""
+
+
+@attrs.frozen
+class Selection:
+    """A channel other than `auto`, and the program that serves it."""
+
+    channel: str
+    program: Program
+
+    def launch(self, machine: Machine) -> Launch:
+        program = str(self.program.path)
+        argv: tuple[str, ...]
+        if self.channel == "cli":
+            argv = (program, "acp")
+        elif self.channel == "stream-json":
+            # -P keeps the workspace off sys.path.
+            argv = (sys.executable, "-P", "-m", "agyproxy.antigravity.stream_json", program)
+        else:
+            # On Linux the kernel can abort without this flag. Elsewhere it aborts with it.
+            argv = (program, "--uid=") if machine.platform == "linux" else (program,)
+        return Launch(argv, dict(machine.environ))
+
+
+def choose(channel: str, binary_path: Path | None, environ: Mapping[str, str]) -> Launch:
+    """How to start Antigravity. Raises `UserError`, with the remedy, if it can't be started."""
+    machine = Machine(environ)
+    return select(channel, binary_path, machine).launch(machine)
+
+
+def select(channel: str, binary_path: Path | None, machine: Machine) -> Selection:
+    """`auto` takes an explicit path, else the newest kernel, else `agy acp`.
+
+    It never takes stream-json, which runs a workspace's hooks unasked.
+    """
+    if channel not in CHANNELS:
+        raise unknown("channel", channel, CHANNELS)
+    program = _named(channel, binary_path, machine) or _installed(channel, machine)
+    if channel == "auto":
+        channel = "kernel" if program.kind == "kernel" else "cli"
+    return Selection(channel, program)
+
+
+def _named(channel: str, binary_path: Path | None, machine: Machine) -> Program | None:
+    if binary_path is None:
+        agy = machine.environ.get("AGYPROXY_AGY_PATH")
+        if not agy or channel == "kernel":
+            return None
+        return Program("agy", _checked(Path(agy), machine), "AGYPROXY_AGY_PATH")
+    file = _checked(binary_path, machine)
+    kind = _kind_by_name(file)
+    needed: Kind = "kernel" if channel == "kernel" else "agy"
+    if channel == "auto":
+        needed = kind or "kernel"
+    if kind not in (None, needed):
+        raise UserError(
+            f"The {channel} channel needs {find.file_name(needed, machine)}, but the binary path "
+            f"is {file}. Change one of the two, or use `--channel auto`."
+        )
+    return Program(needed, file, "the binary path")
+
+
+def _kind_by_name(file: Path) -> Kind | None:
+    name = file.stem.lower()
+    if name in ("agy", "antigravity"):
+        return "agy"
+    return "kernel" if name == "agy_acp_server" else None
+
+
+def _checked(path: Path, machine: Machine) -> Path:
+    file = Path(os.path.expanduser(path)).absolute()
+    if len(path.parts) == 1 and not os.path.exists(file):
+        file = machine.which(path.name) or file
+    if reason := find.unfit(file):
+        raise UserError(f"{file} {reason}. Name Google's own program, or name none.")
+    if not os.path.isfile(file):
+        raise UserError(f"There is no program at {file}. Correct the path, or name none.")
+    if not is_executable(file):
+        raise UserError(f"{file} is not executable. Run `chmod +x` on it.")
+    return file
+
+
+def _installed(channel: str, machine: Machine) -> Program:
+    if channel in ("auto", "kernel"):
+        kernels = find.kernels(machine)
+        if version := machine.environ.get("AGYPROXY_KERNEL_VERSION"):
+            return _pinned(version, kernels)
+        if kernels:
+            return kernels[0]
+    if channel != "kernel" and (agys := find.agys(machine)):
+        return agys[0]
+    missing, command = {
+        "auto": ("Google's Antigravity server", "agyproxy setup"),
+        "kernel": ("Google's Antigravity server", "agyproxy kernel install"),
+    }.get(channel, ("Google's `agy` program", "agyproxy kernel install --agy"))
+    raise NotInstalledError(
+        f"{missing} is not installed. Run `{command}` in a terminal, "
+        "or name a copy with --binary-path."
+    )
+
+
+def _pinned(version: str, kernels: list[Program]) -> Program:
+    for kernel in kernels:
+        if kernel.version == version:
+            return kernel
+    raise NotInstalledError(
+        f"AGYPROXY_KERNEL_VERSION asks for kernel {version}, which is not installed. "
+        f"Run `agyproxy kernel install {version}` in a terminal."
+    )
