@@ -1,0 +1,152 @@
+"""One conversation, and the engine process that runs it."""
+
+import contextlib
+
+import websockets
+from google.antigravity import Agent, LocalAgentConfig, hooks, types
+from google.antigravity.hooks import policy
+from replay import chunk
+from tools import Tools
+
+# The tools that would reach beyond loopback stay off.
+_TOOLS = ["run_command", "view_file", "create_file", "edit_file", "ask_question", "start_subagent"]
+_COUNTERS = ("prompt", "cached_content", "candidates", "thoughts", "total")
+
+
+class Session:
+    def __init__(self, wire, options, session_id, cwd, mode):
+        self.wire = wire
+        self.id = session_id
+        self.cwd = cwd
+        self.mode = mode
+        self._options = options
+        self._tools = Tools(self)
+
+    async def start(self, folder, params):
+        self._agent = await Agent(self._config(folder, params)).__aenter__()
+        self._engine = self._agent.conversation.connection
+        self._reported = self._tokens()["total"]
+
+    async def stop(self):
+        with contextlib.suppress(Exception):  # The SDK raises if the engine was killed.
+            await self._agent.__aexit__(None, None, None)
+
+    def _config(self, folder, params):
+        # Closures, as the SDK deep-copies its configuration, and a bound method's object with it.
+        async def permit(call):
+            return await self._tools.permit(call)
+
+        @hooks.on_interaction
+        async def ask(spec):
+            return await self._tools.ask(spec)
+
+        extension = params.get("_meta", {}).get("antigravity", {})
+        endpoint = types.GeminiAPIEndpoint(base_url=self._options.model_url, api_key="dummy")
+        instructions = extension.get("systemPrompt", {}).get("append")
+        tools = extension.get("enabledTools", _TOOLS)
+        if self._options.compact_at:  # The usual preamble alone would pass a small threshold.
+            instructions, tools = types.CustomSystemInstructions(text="Be brief."), ["view_file"]
+        off = extension.get("disabledTools", ())
+        return LocalAgentConfig(
+            models=[
+                types.ModelTarget(name="gemini-3.8-flash", endpoint=endpoint),
+                types.ModelTarget(name="image", types=[types.ModelType.IMAGE], endpoint=endpoint),
+            ],
+            system_instructions=instructions,
+            capabilities=types.CapabilitiesConfig(
+                enabled_tools=[tool for tool in tools if tool in _TOOLS and tool not in off],
+                agent_behavior=types.AgentBehavior.INTERACTIVE,
+                compaction_threshold=self._options.compact_at,
+            ),
+            policies=[policy.ask_user("*", handler=permit)],
+            hooks=[ask],
+            mcp_servers=[_mcp_server(server) for server in params.get("mcpServers", ())],
+            workspaces=[self.cwd],
+            save_dir=str(folder),
+            app_data_dir=str(folder.parent),
+            conversation_id=self.id,
+            session_continuation_mode=types.SessionContinuationMode.CREATE_OR_RESUME,
+        )
+
+    async def prompt(self, blocks):
+        before = self._tokens()
+        stop_reason, leftovers = "end_turn", "failed"
+        try:
+            await self._engine.send([b.get("text") or b.get("uri", "") for b in blocks])
+            async with contextlib.aclosing(self._engine.receive_steps()) as steps:
+                async for step in steps:
+                    self._show(step)
+            leftovers = "completed"
+        except types.AntigravityCancelledError as error:
+            self._say(str(error))
+            stop_reason = "cancelled"
+        except (websockets.ConnectionClosed, RuntimeError) as error:
+            self._say(f"Agent connection was lost and could not be re-established: {error}")
+            return {"stopReason": stop_reason}
+        except Exception as error:
+            self._say(f"Agent execution error: {error}")
+        self._tools.end_turn(leftovers)
+        self._report_calls()
+        return {"stopReason": stop_reason, **self._usage_since(before)}
+
+    async def cancel(self):
+        await self._engine.cancel()
+
+    def _show(self, step):
+        self._report_calls()
+        # The SDK raises these HTTP errors next, and a denial has been shown on its tool call.
+        if step.http_code in (400, 401, 403) or "denied by pre-tool hook" in step.content:
+            return
+        if step.tool_calls:
+            if step.tool_calls[0].name != "ask_question":
+                self._tools.show(step)
+        elif step.trajectory_id == self.id and step.source != types.StepSource.USER:
+            if step.thinking_delta:
+                self.update(chunk("agent_thought_chunk", step.thinking_delta))
+            if step.content_delta and step.target == types.StepTarget.USER:
+                self._say(step.content_delta)
+
+    def _say(self, text):
+        self.update(chunk("agent_message_chunk", text))
+
+    def update(self, update):
+        self.wire.send(method="session/update", params={"sessionId": self.id, "update": update})
+
+    def report_context(self, used):
+        if not self._options.no_usage:
+            self.update({"sessionUpdate": "usage_update", "used": used, "size": 1048576})
+
+    def _report_calls(self):
+        total = self._tokens()["total"]
+        if total > self._reported:
+            self.report_context(total - self._reported)
+            self._reported = total
+
+    def _tokens(self):
+        usage = self._engine.cumulative_usage
+        return {name: getattr(usage, f"{name}_token_count") or 0 for name in _COUNTERS}
+
+    def _usage_since(self, before):
+        spent = {name: count - before[name] for name, count in self._tokens().items()}
+        usage = {
+            "totalTokens": spent["total"],
+            "inputTokens": spent["prompt"] - spent["cached_content"],
+            "outputTokens": spent["candidates"] + spent["thoughts"],
+            "thoughtTokens": spent["thoughts"],
+            "cachedReadTokens": spent["cached_content"],
+            "cachedWriteTokens": 0,
+        }
+        return {"usage": usage} if spent["total"] and not self._options.no_usage else {}
+
+
+def _mcp_server(server):
+    def pairs(key):
+        return {entry["name"]: entry["value"] for entry in server.get(key, ())}
+
+    if "url" in server:
+        return types.McpStreamableHttpServer(
+            name=server["name"], url=server["url"], headers=pairs("headers")
+        )
+    return types.McpStdioServer(
+        name=server["name"], command=server["command"], args=server["args"], env=pairs("env")
+    )

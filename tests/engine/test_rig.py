@@ -1,0 +1,103 @@
+"""The rig maps what the engine does to the frames that the kernel's recordings show."""
+
+import pytest
+import trio
+
+from tests.engine.environments import VERSIONS
+from tests.engine.model import (
+    HttpError,
+    Reply,
+    Stall,
+    Thought,
+    ask_question,
+    invoke_subagent,
+    run_command,
+    view_file,
+)
+
+pytestmark = pytest.mark.parametrize("version", VERSIONS)
+
+
+def statuses(turn):
+    return [update["status"] for update in turn.of("tool_call", "tool_call_update")]
+
+
+async def test_a_conversation_with_tools_outlives_its_process(rig, model):
+    (rig.workspace / "notes.txt").write_text("alpha\n")
+    model.script(
+        Reply(Thought("Run it."), run_command("echo hi; exit 3", rig.workspace), prompt=900),
+        view_file(rig.workspace / "notes.txt"),
+        Reply("Do", "ne."),
+        run_command("touch refused", rig.workspace),
+        "Refused.",
+        ask_question("Which?", "red", "blue"),
+        "Blue.",
+        "Back.",
+    )
+    async with rig.direct() as editor:
+        session = await editor.new_session()
+        turn = await editor.prompt(session, "Go.")
+        assert turn.text == "Done."
+        assert turn.of("agent_thought_chunk")[0]["content"]["text"] == "Run it."
+        assert statuses(turn) == ["pending", "in_progress", "completed", "in_progress", "completed"]
+        assert turn.of("tool_call_update")[1]["rawOutput"]["exitCode"] == 3
+        assert turn.result["usage"]["totalTokens"] == 2930
+        assert "alpha" in model.requests[-1].text
+
+        editor.permission = lambda params: "deny"
+        turn = await editor.prompt(session, "Touch.")
+        assert (statuses(turn), turn.text) == (["pending", "failed"], "Refused.")
+        assert not (rig.workspace / "refused").exists()
+
+        editor.permission = lambda params: "2"
+        turn = await editor.prompt(session, "Ask.")
+        assert (statuses(turn), turn.text) == (["pending", "completed"], "Blue.")
+        assert b"harness stderr: " in editor.stderr
+
+    async with rig.direct() as editor:
+        [listed] = (await editor.request("session/list"))["sessions"]
+        assert listed["title"] == f"Session {session[:8]}"
+        replay = await editor.load(session)
+        assert replay.text == "Done.Refused.Blue."
+        assert len(replay.of("tool_call")) == 4
+        assert (await editor.prompt(session, "Again.")).text == "Back."
+        assert model.requests[-1].prompts == ["Go.", "Touch.", "Ask.", "Again."]
+
+
+async def test_cancels_and_errors_arrive_as_text(rig, model):
+    stall = Stall()
+    model.script(Reply("Part one. ", stall), HttpError(400, "No such model."))
+    async with rig.direct() as editor, trio.open_nursery() as nursery:
+        session = await editor.new_session()
+
+        @nursery.start_soon
+        async def cancel():
+            await editor.update(sessionUpdate="agent_message_chunk")
+            await editor.cancel(session)
+
+        turn = await editor.prompt(session, "Write.")
+        assert turn.result["stopReason"] == "cancelled"
+        assert turn.text == "Part one. The request was cancelled by the client."
+
+        turn = await editor.prompt(session, "Fail.")
+        assert turn.result == {"stopReason": "end_turn"}
+        assert turn.text.startswith("Agent execution error: ")
+        assert "No such model." in turn.text
+
+
+async def test_background_work_holds_the_turn_open(rig, model):
+    model.script(
+        run_command("sleep 1; echo late", rig.workspace, wait_ms=100), "Started. ", "Over."
+    )
+    model.script("Three.", when="Count the files.")
+    async with rig.direct("--mode", "yolo") as editor:
+        session = await editor.new_session()
+        turn = await editor.prompt(session, "Run it.")
+        assert (statuses(turn), turn.text) == (["in_progress", "completed"], "Started. Over.")
+
+        model.script(invoke_subagent("Counter", "Count the files."))
+        model.always("Delegated.")
+        turn = await editor.prompt(session, "Delegate.")
+        assert turn.of("tool_call")[0]["title"] == "Running invoke_subagent"
+        assert "Three." not in turn.text
+        assert "Three." in model.requests[-1].text
