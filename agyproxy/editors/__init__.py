@@ -1,0 +1,1 @@
+"""Registering agyproxy in the settings of editors, and changing nothing else there."""

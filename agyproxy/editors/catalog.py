@@ -1,0 +1,236 @@
+"""The editors that agyproxy knows, and where they keep their settings."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from agyproxy.antigravity.machine import Machine
+from agyproxy.editors import files
+from agyproxy.editors.entries import Entry, Format
+from agyproxy.editors.files import Change
+from agyproxy.editors.jsonc import ParseError
+from agyproxy.errors import UserError
+
+Places = Callable[[Machine], list[Path | None]]
+
+
+@attrs.frozen
+class Editor:
+    """An editor whose settings agyproxy can write."""
+
+    name: str
+    title: str
+    programs: tuple[str, ...]
+    #: The usual settings file, then those of the editor's other editions.
+    places: Places
+    format: Format
+    next_step: str
+
+    def installed(self, machine: Machine) -> bool:
+        if self.name == "jetbrains" and machine.config and (machine.config / "JetBrains").is_dir():
+            return True
+        return bool(self._in_use(machine)) or any(map(machine.which, self.programs))
+
+    def settings(self, machine: Machine) -> list[Path]:
+        if in_use := self._in_use(machine):
+            return in_use
+        if usual := self.places(machine)[0]:
+            return [usual]
+        raise UserError(f"There is no home folder to hold {self.title}'s settings. Set HOME.")
+
+    def _in_use(self, machine: Machine) -> list[Path]:
+        places = dict.fromkeys(self.places(machine))
+        return [path for path in places if path and os.path.isdir(path.parent)]
+
+    def registered(self, path: Path) -> list[str] | None:
+        return self.format.registered(self._read(path) or "")
+
+    def registration(self, path: Path, entry: Entry) -> Change:
+        before = self._read(path)
+        try:
+            return Change(path, before, self.format.register(before or "", entry))
+        except ParseError as error:
+            raise _left_alone(path, error) from None
+
+    def removal(self, path: Path) -> Change:
+        before = self._read(path)
+        if before is None or (after := self.format.unregister(before)) == before:
+            return Change(path, before, before)
+        # If nothing else has changed since the backup, the objects made for the entry go too.
+        backup = files.read(files.backup_path(path))
+        try:
+            redone = self.format.register(backup or "", Entry(("agyproxy",)))
+        except ParseError:
+            return Change(path, before, after)
+        if self.format.unregister(redone) != after:
+            return Change(path, before, after)
+        if backup is None:
+            return Change(path, before, after if path.is_symlink() else None)
+        return Change(path, before, self.format.unregister(backup))
+
+    def _read(self, path: Path) -> str | None:
+        text = files.read(path)
+        try:
+            self.format.registered(text or "")
+        except ParseError as error:
+            raise _left_alone(path, error) from None
+        return text
+
+
+def _left_alone(path: Path, error: ParseError) -> UserError:
+    return UserError(f"{path}, {error}. The file is left as it is; correct it and try again.")
+
+
+@attrs.frozen
+class ManualEditor:
+    """An editor that is configured in code, so the user pastes a snippet."""
+
+    name: str
+    title: str
+    programs: tuple[str, ...]
+    snippet: Callable[[list[str]], str]
+
+    def installed(self, machine: Machine) -> bool:
+        return any(map(machine.which, self.programs))
+
+
+def _under(folder: Path | None, name: str) -> Path | None:
+    return folder and folder / name
+
+
+def _named(machine: Machine, variable: str) -> Path | None:
+    """A path from the environment of a program that expands `~` itself."""
+    value = machine.environ.get(variable, "")
+    return machine.under_home(value[2:]) if value.startswith("~/") else machine.folder(variable)
+
+
+def _zed(machine: Machine) -> list[Path | None]:
+    if machine.windows:
+        return [_under(machine.config, "Zed/settings.json")]
+    if machine.platform == "darwin":
+        return [machine.under_home(".config/zed/settings.json")]
+    flatpak = machine.folder("FLATPAK_XDG_CONFIG_HOME", ".var/app/dev.zed.Zed/config")
+    return [_under(folder, "zed/settings.json") for folder in (machine.config, flatpak)]
+
+
+def _paseo(machine: Machine) -> list[Path | None]:
+    return [_under(_named(machine, "PASEO_HOME") or machine.under_home(".paseo"), "config.json")]
+
+
+def _vscode(machine: Machine) -> list[Path | None]:
+    editions = ("Code", "Code - Insiders", "VSCodium")
+    return [_under(machine.config, f"{edition}/User/settings.json") for edition in editions]
+
+
+def _openclaw(machine: Machine) -> list[Path | None]:
+    state = _named(machine, "OPENCLAW_STATE_DIR") or machine.under_home(".openclaw")
+    return [_named(machine, "OPENCLAW_CONFIG_PATH") or _under(state, "openclaw.json")]
+
+
+def _quoted(argv: list[str], separator: str) -> str:
+    # A JSON string is also a string of Lua and of Emacs Lisp.
+    return separator.join(json.dumps(word, ensure_ascii=False) for word in argv)
+
+
+def _neovim(argv: list[str]) -> str:
+    return f"""\
+-- CodeCompanion, under adapters.acp:
+agyproxy = function()
+  return require("codecompanion.adapters").extend("opencode", {{
+    name = "agyproxy",
+    formatted_name = "Antigravity",
+    commands = {{ default = {{ {_quoted(argv, ", ")} }} }},
+    defaults = {{ timeout = 120000 }},
+  }})
+end,
+
+-- avante:
+provider = "agyproxy",
+acp_providers = {{
+  agyproxy = {{
+    command = {_quoted(argv[:1], "")},
+    args = {{ {_quoted(argv[1:], ", ")} }},
+    env = {{ HOME = os.getenv("HOME") }},
+  }},
+}},"""
+
+
+def _emacs(argv: list[str]) -> str:
+    return f";; agent-shell\n(setq agent-shell-antigravity-acp-command '({_quoted(argv, ' ')}))"
+
+
+def _oh_my_pi(argv: list[str]) -> str:
+    intro = "# With an Antigravity ACP provider installed"
+    if len(argv) == 1:
+        return f"{intro}, in your shell's profile:\nexport AGY_ACP_BIN={shlex.quote(argv[0])}"
+    return f"{intro}, set AGY_ACP_BIN to this script:\n#!/bin/sh\nexec {shlex.join(argv)}"
+
+
+EDITORS: tuple[Editor | ManualEditor, ...] = (
+    Editor(
+        "zed",
+        "Zed",
+        ("zed", "zeditor"),
+        _zed,
+        Format(("agent_servers",), fixed={"type": "custom"}),
+        "Start a new agyproxy thread in the agent panel.",
+    ),
+    Editor(
+        "paseo",
+        "Paseo",
+        ("paseo",),
+        _paseo,
+        Format(
+            ("agents", "providers"),
+            "command",
+            fixed={"extends": "acp"},
+            defaults={"label": "Antigravity (agyproxy)"},
+        ),
+        'Choose "Antigravity (agyproxy)" for a new agent.',
+    ),
+    Editor(
+        "jetbrains",
+        "JetBrains",
+        (),
+        lambda machine: [machine.under_home(".jetbrains/acp.json")],
+        Format(("agent_servers",)),
+        "Choose agyproxy in AI Chat.",
+    ),
+    Editor(
+        "vscode",
+        "VS Code",
+        ("code",),
+        _vscode,
+        Format(("acp.agents",)),
+        "Connect to agyproxy in the ACP Client extension.",
+    ),
+    Editor(
+        "acpx",
+        "acpx",
+        ("acpx",),
+        lambda machine: [machine.under_home(".acpx/config.json")],
+        Format(("agents",), "argv", has_env=False),
+        "Try `acpx agyproxy exec hello`.",
+    ),
+    Editor(
+        "openclaw",
+        "OpenClaw",
+        ("openclaw",),
+        _openclaw,
+        Format(
+            ("plugins", "entries", "acpx", "config", "agents"),
+            "shell",
+            has_env=False,
+            allowed=("acp", "allowedAgents"),
+            json5=True,
+        ),
+        "With the @openclaw/acpx plugin enabled, send `/acp spawn agyproxy`.",
+    ),
+    ManualEditor("neovim", "Neovim", ("nvim",), _neovim),
+    ManualEditor("emacs", "Emacs", ("emacs",), _emacs),
+    ManualEditor("omp", "Oh My Pi", ("omp",), _oh_my_pi),
+)
