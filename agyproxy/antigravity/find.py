@@ -45,6 +45,12 @@ def file_name(kind: Kind, machine: Machine) -> str:
     return "agy_acp_server.exe" if machine.windows else "agy_acp_server.par"
 
 
+def required_files(kind: Kind, machine: Machine) -> list[str]:
+    """The program, and for a kernel the harness that it runs each session in."""
+    harness = [machine.executable("localharness_external")] if kind == "kernel" else []
+    return [file_name(kind, machine), *harness]
+
+
 def own_folder(kind: Kind) -> Path:
     """Where agyproxy installs a program: one subfolder for each version."""
     return paths.data_dir() / "programs" / kind
