@@ -1,0 +1,177 @@
+"""`agyproxy fixes add` and `remove`: change the environment that agyproxy itself runs in.
+
+Our packages are on no index, so whoever registered their names there could be anyone. Hence
+everything is installed without its dependencies, and those are sorted out here: ours come from
+where the core came from, and only other people's go to the index.
+"""
+
+import importlib
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import metadata
+
+import click
+
+from agyproxy.antigravity.machine import Machine
+from agyproxy.cli._origin import FIX_PREFIX, Origin, find_uv, is_temporary
+from agyproxy.errors import UserError, unknown
+
+_GROUPS = ("agyproxy.middleware", "agyproxy.commands")
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME|SPEC]...")
+@click.option(
+    "--from",
+    "source",
+    metavar="SOURCE",
+    help="Where agyproxy's own fixes are: a git URL, a clone, or a folder of wheels.",
+)
+def add(names: Sequence[str], source: str | None) -> None:
+    """Install fixes, by default all of agyproxy's own.
+
+    A NAME is one of agyproxy's own fixes. A SPEC is someone else's, as pip takes it: a path, a URL,
+    or a name with a version.
+    """
+    ours, specs = [], []
+    for argument in names:
+        name = _name(argument).removeprefix(FIX_PREFIX)
+        if re.fullmatch(r"\w[\w-]*", argument):
+            if name not in our_fixes():
+                error = unknown("fix", name, our_fixes())
+                raise UserError(f"{error} For someone else's, give a path, a URL or NAME==VERSION.")
+            ours.append(name)
+        elif _is_ours(_name(argument)) and not re.search(r"[@/\\]|\.whl$|\.tar\.gz$", argument):
+            raise UserError(f"{_name(argument)} is on no index. Give its name with no version.")
+        else:
+            specs.append(argument)
+    wanted = [name for name in missing_fixes() if name in ours or not names]
+    if wanted or specs:
+        install(wanted, specs, source)
+        click.echo(f"Installed {', '.join([*wanted, *specs])}. Restart the agent in your editor.")
+    else:
+        click.echo("Already installed.")
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+def remove(names: Sequence[str]) -> None:
+    """Uninstall fixes."""
+    owners = {
+        point.name: _name(point.dist.name)
+        for point in metadata.entry_points(group="agyproxy.middleware")
+        if point.dist
+    }
+    owners |= {name: name for name in map(_name_of, _plugins())}
+    doomed = set()
+    for name in names:
+        owner = owners.get(name) or owners.get(_name(name)) or owners.get(FIX_PREFIX + name)
+        if owner is None:
+            raise unknown("installed fix", name, owners)
+        if owner == "agyproxy":
+            raise UserError(f"{name} is part of agyproxy. Switch it off with `--without {name}`.")
+        doomed.add(owner)
+    for plugin in _plugins():
+        needed = doomed & set(map(_name, _requirements(plugin)))
+        if needed and _name_of(plugin) not in doomed:
+            raise UserError(f"{plugin.name} needs {min(needed)}. Remove both, or neither.")
+    _run_installer("uninstall", sorted(doomed))
+    click.echo(f"Removed {', '.join(names)}. Restart the agent in your editor.")
+
+
+def our_fixes() -> list[str]:
+    """The fixes that were released with this core: those that its `all` extra names."""
+    names = map(_name, _requirements(metadata.distribution("agyproxy"), extra="all"))
+    return [name.removeprefix(FIX_PREFIX) for name in names if name.startswith(FIX_PREFIX)]
+
+
+def missing_fixes() -> list[str]:
+    installed = set(map(_name_of, metadata.distributions()))
+    return [name for name in our_fixes() if FIX_PREFIX + name not in installed]
+
+
+def install(fixes: Sequence[str], specs: Sequence[str] = (), source: str | None = None) -> None:
+    """Install our `fixes` and other people's `specs`, with all that they need."""
+    before = set(map(_name_of, _plugins()))
+    tried: set[str] = set()
+    while fixes or specs:
+        arguments = []
+        if fixes:
+            origin = Origin.named(source) if source else Origin.of_core()
+            arguments = [word for name in fixes for word in origin.fix(name)]
+        _run_installer("install", ["--no-deps", *arguments, *(["--", *specs] if specs else [])])
+        tried.update(fixes)
+        needed = set(map(_name, _plugin_requirements()))
+        fixes = [
+            name for name in missing_fixes() if FIX_PREFIX + name in needed and name not in tried
+        ]
+        if specs and before.issuperset(map(_name_of, _plugins())):
+            click.echo("No new fix has appeared: that was an update, or not a fix.", err=True)
+        specs = ()
+    if libraries := sorted({each for each in _plugin_requirements() if not _is_ours(_name(each))}):
+        _run_installer("install", ["--", *libraries])
+
+
+def _plugins() -> list[metadata.Distribution]:
+    return [
+        distribution
+        for distribution in metadata.distributions()
+        if _name_of(distribution) != "agyproxy"
+        and not distribution.entry_points.groups.isdisjoint(_GROUPS)
+    ]
+
+
+def _plugin_requirements() -> Iterator[str]:
+    """What the installed fixes need, with an extra of the core spelled out."""
+    for plugin in _plugins():
+        for requirement in _requirements(plugin):
+            yield requirement
+            if extras := re.match(r"agyproxy\s*\[(.*?)\]", requirement):
+                for extra in extras[1].split(","):
+                    yield from _requirements(metadata.distribution("agyproxy"), extra.strip())
+
+
+def _requirements(distribution: metadata.Distribution, extra: str | None = None) -> Iterable[str]:
+    """Those of one extra, or else those that always apply."""
+    for requirement in distribution.requires or ():
+        marker = re.search(r"""\s*(?:;|\band)\s*extra\s*==\s*["'](.*?)["']""", requirement)
+        if (marker and marker[1]) == extra:
+            yield requirement.replace(marker[0], "") if marker else requirement
+
+
+def _name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+
+def _name_of(distribution: metadata.Distribution) -> str:
+    return _name(distribution.name or "")
+
+
+def _is_ours(name: str) -> bool:
+    return name == "agyproxy" or name in (FIX_PREFIX + fix for fix in our_fixes())
+
+
+def _run_installer(action: str, arguments: Sequence[str]) -> None:
+    if is_temporary():
+        raise UserError(
+            "This agyproxy runs from uvx's cache, which must not be changed. Name the fixes to "
+            "uvx, as in `--from 'agyproxy[all] @ git+URL'`, or use `uv tool install`."
+        )
+    if importlib.util.find_spec("pip"):
+        options = ["--yes"] if action == "uninstall" else []
+        installer = [sys.executable, "-P", "-m", "pip", action, *options]
+    elif uv := find_uv(Machine(os.environ)):
+        # A project's uv.toml in the current folder must not choose the index.
+        options = ["--no-sources"] if action == "install" else []
+        installer = [str(uv), "pip", action, "--project", sys.prefix, *options]
+        installer += ["--python", sys.executable]
+    else:
+        raise UserError(f"Found neither pip nor uv. Run `{sys.executable} -m ensurepip` first.")
+    status = subprocess.run([*installer, "--quiet", *arguments], check=False).returncode
+    importlib.invalidate_caches()
+    if status:
+        raise UserError(f"The installer failed with status {status}. Its reason is above.")

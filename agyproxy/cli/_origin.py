@@ -1,0 +1,108 @@
+"""Where this agyproxy was installed from, which is where its fixes are too."""
+
+import json
+import os
+import re
+import sys
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import attrs
+
+from agyproxy.antigravity.machine import Machine
+from agyproxy.errors import UserError
+
+FIX_PREFIX = "antigravity-fix-"
+
+
+@attrs.frozen
+class Origin:
+    """A git repository, a folder, or an archive such as a wheel."""
+
+    #: As pip takes it: a git URL starts with `git+`, and may end with `@commit`.
+    url: str
+    subdirectory: str = ""
+    editable: bool = False
+
+    @classmethod
+    def of_core(cls) -> Self:
+        record = metadata.distribution("agyproxy").read_text("direct_url.json")
+        if record is None:
+            raise UserError(
+                "The installer left no record of where agyproxy came from. Say where with "
+                "`agyproxy fixes add --from SOURCE`: its git URL, a clone, or a folder of wheels."
+            )
+        direct = json.loads(record)
+        url = direct["url"]
+        if vcs := direct.get("vcs_info"):
+            url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        editable = direct.get("dir_info", {}).get("editable", False)
+        return cls(url, direct.get("subdirectory", ""), editable)
+
+    @classmethod
+    def named(cls, source: str) -> Self:
+        if "://" not in source:
+            return cls(Path(source).expanduser().absolute().as_uri())
+        archive = source.endswith((".whl", ".zip", ".tar.gz"))
+        return cls(source if archive or source.startswith("git+") else f"git+{source}")
+
+    def core(self) -> str:
+        """The requirement for agyproxy with every fix."""
+        fragment = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
+        return f"agyproxy[all] @ {self.url}{fragment}"
+
+    def fix(self, name: str) -> list[str]:
+        """The installer's arguments for one of our fixes. They never make it search an index."""
+        distribution = FIX_PREFIX + name
+        inside = f"{self.subdirectory}/fixes/{name}".lstrip("/")
+        stem = distribution.replace("-", "_")
+        wheel = f"{stem}-{metadata.version('agyproxy')}-py3-none-any.whl"
+        address = urlsplit(self.url)
+        if address.scheme == "file":
+            place = Path(url2pathname(address.path))
+            if (place / inside).is_dir():
+                return [*(["--editable"] if self.editable else []), str(place / inside)]
+            folder = place if place.is_dir() else place.parent
+            for found in [folder / wheel, *sorted(folder.glob(f"{stem}-*.whl"), reverse=True)]:
+                if found.is_file():
+                    return [str(found)]
+            if place.suffix == ".whl" or not place.is_file():
+                raise UserError(
+                    f"Can't find {distribution} at {place}. Say where it is with `agyproxy fixes "
+                    "add --from SOURCE`: a git URL, a clone, or a folder of wheels."
+                )
+        if self.url.endswith(".whl"):
+            return [f"{distribution} @ {self.url.rpartition('/')[0]}/{wheel}"]
+        return [f"{distribution} @ {self.url}#subdirectory={inside}"]
+
+
+def launcher(machine: Machine) -> tuple[str, ...]:
+    """The command, by absolute path, that will start this agyproxy from an editor."""
+    if is_temporary() and (uv := find_uv(machine)):
+        return (str(uv), "tool", "run", "--from", Origin.of_core().core(), "agyproxy")
+    installed = Path(sysconfig.get_path("scripts"), machine.executable("agyproxy"))
+    # The name that was run comes first: pipx's and uv's links outlive a reinstall.
+    for script in (Path(os.path.abspath(sys.argv[0])), installed):
+        if script.name == installed.name and script.is_file():
+            return (str(script),)
+    return (sys.executable, "-P", "-m", "agyproxy")
+
+
+def is_temporary() -> bool:
+    """Whether this environment is one that `uvx` keeps in its cache, and may delete."""
+    return re.fullmatch(r"(archive|environments)-v\d+", Path(sys.prefix).parent.name) is not None
+
+
+def find_uv(machine: Machine) -> Path | None:
+    name = machine.executable("uv")
+    places = [
+        machine.folder("UV"),
+        machine.which("uv"),
+        machine.under_home(".local/bin", name),
+        machine.under_home(".cargo/bin", name),
+    ]
+    return next((place for place in places if place and place.is_file()), None)
