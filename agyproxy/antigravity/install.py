@@ -104,7 +104,8 @@ def _exclusive(kind: Kind) -> Iterator[Path]:
     """Hold the folder of `kind` against other processes, and sweep what a killed one left."""
     root = find.own_folder(kind)
     try:
-        paths.private_dir(root)
+        paths.private_dir(paths.data_dir())
+        root.mkdir(parents=True, exist_ok=True)
         # SQLite's lock works on every platform, and the system drops it when its holder dies.
         with contextlib.closing(apsw.Connection(os.fspath(root / ".lock"))) as lock:
             lock.set_busy_timeout(200)

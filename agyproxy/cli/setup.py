@@ -154,6 +154,7 @@ class Setup:
         if change.needed:
             _show(change)
             if not self.dry_run:
+                paths.private_dir(paths.config_dir())
                 change.apply()
 
     def register(self, editor: Editor | ManualEditor, entry: Entry) -> None:
