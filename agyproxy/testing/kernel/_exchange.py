@@ -1,0 +1,187 @@
+"""The life of one `session/prompt`, and of any that overlap it."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from typing import TYPE_CHECKING
+
+import trio
+
+from ._failures import FAILURES, OVERLAP
+from ._pipes import Json
+from ._prompt import Prompt, text_parts
+from ._rpc import Request
+from ._steps import Kind, Source, Status, Stop
+from ._turn import Turn
+
+if TYPE_CHECKING:
+    from ._session import Session
+
+_CANCEL_TEXT = "The request was cancelled by the client."
+_USAGE_TEXT = """\
+### Session Usage
+- **Session total:** {}
+
+### Quota Limits
+- **Gemini Models**
+  - **Weekly Limit Remaining:** 91% remaining (resets Oct 02, 2026, 14:00 UTC)
+  - **Five Hour Limit Remaining:** 100% remaining
+"""
+
+
+class Exchange:
+    def __init__(self, session: Session, request: Request) -> None:
+        self.session = session
+        self._request = request
+        self.overlapping: deque[Request] = deque()
+        self.scope = trio.CancelScope()
+        self.usage: Counter[str] = Counter()
+        # For each open tool call, how it is closed if the turn ends first.
+        self.open_calls: dict[str, Json] = {}
+        self.open_steps: dict[int, Json] = {}
+        self.stop_reason = "end_turn"
+        self.answers = True
+        self.hears_cancel = True
+        self.obeys_policy = True
+        self.held_by_question = False
+        self._cancelled = False
+        self._failure: str | None = None
+
+    def cancel(self) -> None:
+        if self.hears_cancel and not self.scope.cancel_called:
+            self._cancelled = True
+            if not self.held_by_question:
+                self.scope.cancel()
+
+    def release_question(self) -> None:
+        self.held_by_question = False
+        if self._cancelled:
+            self.scope.cancel()
+
+    def fail(self, text: str) -> None:
+        self._failure = text
+        self.scope.cancel()
+
+    async def run(self) -> None:
+        session = self.session
+        with self.scope:
+            await self._think(self._request)
+            while self.overlapping:
+                late = self.overlapping.popleft()
+                self._collide(late)
+                await self._think(late)
+        if self._cancelled:
+            await trio.sleep(session.kernel.cancel_delay)
+            self._report_cancel()
+        elif self._failure:
+            self._report_failure(self._failure)
+        self.close_steps()
+        session.conversation.turn_ended(cancelled=self._cancelled)
+        state = {"state": "STATE_CANCELLED" if self._cancelled else "STATE_FULLY_IDLE"}
+        error = {"error": self._failure} if self._failure else {}
+        session.process.log.event(
+            "trajectoryStateUpdate", {"trajectoryId": session.id, **state, **error}
+        )
+        session.exchange = None
+        for late in self.overlapping:
+            self._collide(late)
+        if self.answers:
+            for call_id, closing in self.open_calls.items():
+                fields = {"status": "failed"} if self._cancelled else closing
+                session.update("tool_call_update", {"toolCallId": call_id, **fields})
+            self._request.answer(self._result(self.stop_reason))
+
+    async def _think(self, request: Request) -> None:
+        session = self.session
+        parts = text_parts(request.params["prompt"])
+        text = "".join(parts)
+        command = text.split(maxsplit=1)[0][1:] if text.startswith("/") else None
+        if command == "usage" and session.profile.usage:
+            session.chunk(_USAGE_TEXT.format(_total(session.total_usage)))
+            return
+        if command == "logout":
+            session.process.log_out()
+            session.chunk("Logged out.")
+            return
+        if failure := session.process.stuck.get(session.id) or session.broken or await self._mcp():
+            self.fail(failure)
+            await trio.sleep_forever()
+        prompt = Prompt(
+            session_id=session.id,
+            text=text,
+            blocks=request.params["prompt"],
+            model=session.options.model,
+            mode=session.options.mode,
+            system_prompt=session.system_prompt,
+            skill=command if command and command in session.skills() else None,
+        )
+        if session.kernel.keep_records:
+            session.kernel.prompts.append(prompt)
+        user = {"text": text, "parts": [{"text": part} for part in parts]}
+        session.record(Kind.USER_INPUT, Source.USER, user=user)
+        session.context_tokens += len(text) // 4 + 1
+        await Turn(self, prompt).play(session.kernel.model)
+
+    async def _mcp(self) -> str | None:
+        """Connect at the first prompt. One bad server fails the turn."""
+        session = self.session
+        if session.kernel.connect_mcp and session.mcp is None:
+            from ._mcp import McpError, connect
+
+            try:
+                session.mcp = await connect(session.mcp_servers)
+            except McpError as error:
+                return str(error)
+        return None
+
+    def _collide(self, late: Request) -> None:
+        self.session.chunk(OVERLAP)
+        late.answer(self._result("end_turn"))
+
+    def _report_cancel(self) -> None:
+        self.stop_reason = "cancelled"
+        if self.session.profile.joined_cancel_text:
+            self.session.chunk(f"context canceled{_CANCEL_TEXT}")
+            return
+        if self.open_calls:
+            self.session.chunk("context canceled")
+        self.session.chunk(_CANCEL_TEXT)
+
+    def _report_failure(self, text: str) -> None:
+        self.session.chunk(text)
+        self.session.record(
+            Kind.ERROR, Source.SYSTEM, error={"details": {"message": text, "short": text}}
+        )
+        if text in (FAILURES["checkpoint"], FAILURES["harness"]):
+            self.session.process.log.line("E", text.removeprefix("Agent execution error: "))
+
+    def close_steps(self) -> None:
+        for step in self.open_steps.values():
+            step["status"] = Status.DONE if "reply" in step else Status.CANCELED
+            if "reply" in step and self._cancelled:
+                step["reply"]["stop"] = Stop.CLIENT_CANCELED
+            self.session.conversation.write(step)
+
+    def _result(self, stop_reason: str) -> Json:
+        usage = self.usage
+        if not (usage and self.session.profile.usage):
+            return {"stopReason": stop_reason}
+        sums = {
+            "totalTokens": usage["input"] + usage["output"] + usage["cached"],
+            "inputTokens": usage["input"],
+            "outputTokens": usage["output"],
+            "thoughtTokens": usage["thinking"],
+            "cachedReadTokens": usage["cached"],
+            "cachedWriteTokens": 0,
+        }
+        return {"stopReason": stop_reason, "usage": sums}
+
+
+def _total(usage: Counter[str]) -> str:
+    if not usage:
+        return "data not available yet"
+    prompt = usage["input"] + usage["cached"]
+    return (
+        f"{prompt + usage['output']:,} tokens (prompt: {prompt:,}, completion: {usage['reply']:,}, "
+        f"thinking: {usage['thinking']:,}, cached: {usage['cached']:,})"
+    )

@@ -1,0 +1,230 @@
+"""The tools that finish before the model goes on. No command is ever really run."""
+
+import os
+import uuid
+
+import trio
+
+from ._calls import Call, Calls
+from ._pipes import Json, compact
+from ._steps import Kind, Status
+
+
+def command_output(command: Json) -> Json:
+    """The `rawOutput` for the `command` field of a step."""
+    code, text = command.get("exit_code", 0), command.get("output", {}).get("text", "")
+    return {
+        "commandLine": command.get("line", ""),
+        "workingDir": command.get("cwd", ""),
+        "exitCode": code,
+        "exit_code": code,
+        "combinedOutput": text,
+        "formatted_output": text,
+    }
+
+
+def shown_change(arguments: Json) -> Json:
+    """The `content` and `locations` for the arguments of an edit or a new file."""
+    path = arguments.get("TargetFile")
+    if "CodeContent" in arguments:
+        diff, line = {"newText": arguments["CodeContent"], "_meta": {"kind": "add"}}, {}
+    else:
+        old, new = arguments.get("TargetContent"), arguments.get("ReplacementContent")
+        diff, line = {"oldText": old, "newText": new, "_meta": {"kind": "modify"}}, {"line": 1}
+    return {
+        "content": [{"path": path, **diff, "type": "diff"}],
+        "locations": [{"path": path, **line}],
+    }
+
+
+class Tools(Calls):
+    async def run(
+        self, command: str, *, output: str = "", exit_code: int = 0, seconds: float = 0
+    ) -> bool:
+        """Pretend to run a command. Like each tool, false if it is filtered out or denied."""
+        call = await self._launch(command, wait_ms=int(min(seconds, 3600) * 1000) + 5000)
+        if call:
+            await self._complete(call, output, exit_code, seconds)
+        return call is not None
+
+    async def _launch(self, command: str, wait_ms: int) -> Call | None:
+        if not self.can("run_command"):
+            return None
+        cwd = self._session.cwd
+        arguments = {"CommandLine": command, "Cwd": cwd, "WaitMsBeforeAsync": wait_ms}
+        row = {"line": command, "cwd": cwd}
+        call = self._call(Kind.RUN_COMMAND, "run_command", arguments, command=row)
+        shown = {"title": command, "kind": "execute"}
+        always = {"tool": "run_command", "command": command, "cwd": cwd}
+        if not await self._permit(call, {**shown, "rawInput": arguments}, always=always):
+            return None
+        running = {**shown, "rawInput": {"command_line": command, "working_dir": cwd}}
+        self._start(call, running, {"runCommand": {"commandLine": command, "workingDir": cwd}})
+        return call
+
+    async def _complete(self, call: Call, output: str, exit_code: int, seconds: float) -> None:
+        await trio.sleep(seconds)
+        text = output.replace("\r\n", "\n").replace("\n", "\r\n")
+        call.step["command"] |= {"exit_code": exit_code, "output": {"text": text}}
+        self._close(call, {"rawOutput": command_output(call.step["command"])})
+
+    async def read(
+        self, path: str, *, content: str = "", lines: tuple[int, int] = (1, 800)
+    ) -> str | None:
+        """Read through the client if it offers that, else pretend that the file has `content`."""
+        if not self.can("view_file"):
+            return None
+        path = self._absolute(path)
+        shown = {"kind": "read", "locations": [{"path": path}]}
+        if (self._process.client.capabilities.get("fs") or {}).get("readTextFile"):
+            return await self._read_through_client(path, shown)
+        arguments = {"AbsolutePath": path, "StartLine": lines[0], "EndLine": lines[1]}
+        view = {"uri": f"file://{path}", "content": content}
+        call = self._call(Kind.VIEW_FILE, "view_file", arguments, view=view)
+        raw_input = {"file_path": path, "start_line": lines[0], "end_line": lines[1]}
+        self._start(call, {"title": "Running view_file", **shown, "rawInput": raw_input})
+        await self._process.pipes.drain()
+        self._close(call, {"rawOutput": f"Read {os.path.basename(path)}"})
+        return content
+
+    async def _read_through_client(self, path: str, shown: Json) -> str | None:
+        arguments = {"absolute_path": path}
+        call = self._call(Kind.GENERIC, "client_view_file", arguments)
+        call.id = call.step["metadata"]["call"]["id"]
+        self._start(call, {"title": "Running client_view_file", **shown, "rawInput": arguments})
+        params = {"sessionId": self._session.id, "path": path}
+        result = await self._process.client.request("fs/read_text_file", params)
+        self._finish(call.step, Status.DONE)  # The call itself stays open until the turn ends.
+        return result.get("content")
+
+    async def edit(self, path: str, old: str, new: str) -> bool:
+        arguments = {
+            "AllowMultiple": False,
+            "Description": f"Edit {os.path.basename(path)}",
+            "EndLine": 1,
+            "Instruction": "Replace the text",
+            "ReplacementContent": new,
+            "StartLine": 1,
+            "TargetContent": old,
+            "TargetFile": self._absolute(path),
+        }
+        return await self._change("edit_file", "replace_file_content", arguments)
+
+    async def create(self, path: str, content: str) -> bool:
+        arguments = {
+            "CodeContent": content,
+            "Description": f"Create {os.path.basename(path)}",
+            "Overwrite": True,
+            "TargetFile": self._absolute(path),
+        }
+        return await self._change("create_file", "write_to_file", arguments)
+
+    async def _change(self, tool: str, stored_name: str, arguments: Json) -> bool:
+        if not self.can(tool):
+            return False
+        call = self._call(Kind.CODE_ACTION, stored_name, arguments)
+        asked = {"title": f"Run {tool}?", "kind": "edit", **shown_change(arguments)}
+        if not await self._permit(call, {**asked, "rawInput": arguments}):
+            return False
+        if tool == "create_file":
+            # The approved id is forgotten, and is closed as failed when the turn ends.
+            call = Call(call.step, self._unasked_id(call.step))
+        path = arguments["TargetFile"]
+        running = {"title": "Running edit_file", "kind": "edit", "locations": [{"path": path}]}
+        self._start(call, {**running, "rawInput": {"file_path": path}})
+        await self._process.pipes.drain()
+        self._close(call, {"rawOutput": arguments["Description"]})
+        return True
+
+    async def ask(self, question: str, *answers: str) -> str | None:
+        """Ask a question, in any mode, and return the chosen answer."""
+        if not self.can("ask_question"):
+            return None
+        choices = {str(number): answer for number, answer in enumerate(answers, 1)}
+        asked = {"is_multi_select": False, "options": answers, "question": question}
+        row: Json = {
+            "text": question,
+            "options": [{"id": key, "text": text} for key, text in choices.items()],
+        }
+        call = self._call(
+            Kind.QUESTION, "ask_question", {"questions": [asked]}, questions={"asked": [row]}
+        )
+        call.id = f"interaction_{uuid.uuid4().hex[:8]}"
+        call.step["status"] = Status.WAITING
+        self._save(call.step)
+        options = [{"optionId": key, "name": choices[key], "kind": "allow_once"} for key in choices]
+        self._exchange.held_by_question = not self._session.profile.cancel_releases_question
+        choice = str(await self._choose(call, {"title": question, "rawInput": {}}, options))
+        if choice in choices:
+            row["chosen"] = [choice]
+            self._close(call, {"rawOutput": "Response received"})
+        else:
+            self._close(call, {"rawOutput": "Interaction cancelled"}, failed=True)
+        self._exchange.release_question()
+        await trio.lowlevel.checkpoint()
+        return choices.get(choice)
+
+    async def mcp(
+        self,
+        server: str,
+        tool: str,
+        arguments: Json | None = None,
+        *,
+        result: str = "",
+        seconds: float = 0,
+    ) -> str | None:
+        """Call an MCP tool and return its text, or that of the failure; None if it is denied.
+
+        A connected server is really called. Any other gives `result` after `seconds`.
+        """
+        arguments = arguments or {}
+        stored = {"ServerName": server, "ToolName": tool, "Arguments": arguments}
+        row = {"server": server, "call": {"name": tool, "arguments": compact(arguments)}}
+        call = self._call(Kind.MCP_TOOL, "call_mcp_tool", stored, mcp=row)
+        shown = {
+            "title": f"{server}_{tool}",
+            "kind": "other",
+            "content": [],
+            "rawInput": {"arguments": arguments, **arguments},
+            "_meta": {"mcp": {"tool": tool, "server": server}, "is_mcp_tool_call": True},
+        }
+        if not await self._permit(call, shown, always={"tool": tool, "server": server}):
+            return None
+        if not (call.announced or self._session.profile.unasked_mcp_meta):
+            shown = {"title": f"Running {tool}", "kind": "other", "rawInput": arguments}
+        self._start(call, shown)
+        failure: str | None = "context deadline exceeded"
+        with trio.move_on_after(180) as limit:
+            if connected := (self._session.mcp or {}).get(server):
+                result, failure = await connected.call(tool, arguments, self._session.id)
+            else:
+                await trio.sleep(seconds)
+                failure = None
+        if limit.cancelled_caught and connected:
+            await connected.give_up()
+        if failure is not None:
+            result = f"Failure in MCP tool execution: {failure}"
+            call.step["failure"] = {"message": result}
+            self._close(call, {"rawOutput": result}, failed=True)
+            return result
+        call.step["mcp"]["result"] = result
+        summary = f"Call MCP tool {tool}"
+        content = [{"content": {"text": summary, "type": "text"}, "type": "content"}]
+        self._close(call, {"content": content, "rawOutput": summary})
+        return result
+
+    async def tool(self, name: str, arguments: Json | None = None) -> bool:
+        """Use any other built-in tool that asks first, such as `search_web`."""
+        if not self.can(name):
+            return False
+        call = self._call(Kind.GENERIC, name, arguments or {})
+        shown = {"kind": "other", "rawInput": arguments or {}}
+        if not await self._permit(call, {"title": f"Run {name}?", **shown}):
+            return False
+        self._start(call, {"title": f"Running {name}", **shown})
+        await self._process.pipes.drain()
+        self._close(call, {"rawOutput": "Tool execution"})
+        return True
+
+    def _absolute(self, path: str) -> str:
+        return os.path.join(self._session.cwd, path)
