@@ -97,6 +97,8 @@ class Session:
         # The SDK raises these HTTP errors next, and a denial has been shown on its tool call.
         if step.http_code in (400, 401, 403) or "denied by pre-tool hook" in step.content:
             return
+        if step.type == types.StepType.COMPACTION and step.status != types.StepStatus.ERROR:
+            return
         if step.tool_calls:
             if step.tool_calls[0].name != "ask_question":
                 self._tools.show(step)

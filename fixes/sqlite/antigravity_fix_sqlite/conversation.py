@@ -1,0 +1,64 @@
+"""Where a session's database is, and how to read it from async code.
+
+This module is imported at start-up. apsw and protobuf are not, until something is read.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import trio
+
+if TYPE_CHECKING:
+    from antigravity_fix_sqlite.reader import Reader
+    from antigravity_fix_sqlite.steps import Step
+
+T = TypeVar("T")
+
+
+class UnreadableError(Exception):
+    """The database is damaged, of an unknown layout, or stayed busy."""
+
+
+def conversations_dir(env: Mapping[str, str] = os.environ) -> Path:
+    """Where a kernel that runs with the environment `env` keeps its databases."""
+    home = Path(os.path.expanduser(env.get("GEMINI_HOME") or "~/.gemini"))
+    return home / "antigravity-acp" / "conversations"
+
+
+class Conversation:
+    """One session's database. Each read opens it anew, read-only, in a worker thread."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def of(cls, session_id: str, folder: Path | None = None) -> Self | None:
+        """None unless `session_id` is a UUID, so that no id can lead out of the folder."""
+        if not re.fullmatch(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}", session_id):
+            return None
+        return cls((folder or conversations_dir()) / f"{session_id}.db")
+
+    async def read(self, query: Callable[[Reader], T]) -> T:
+        """Run `query` on one snapshot. A cancel abandons it. Raises `UnreadableError`."""
+
+        def run() -> T:
+            from antigravity_fix_sqlite.reader import open_reader
+
+            with open_reader(self.path) as reader:
+                return query(reader)
+
+        return await trio.to_thread.run_sync(run, abandon_on_cancel=True)
+
+    async def steps(self, after: int = -1, limit: int = 500) -> list[Step]:
+        """The next steps whose `idx` is above `after`, oldest first."""
+        return await self.read(lambda reader: list(reader.steps(after=after, limit=limit)))
+
+    async def last_steps(self, count: int) -> list[Step]:
+        """The newest `count` steps, oldest first."""
+        steps = await self.read(lambda reader: list(reader.steps(backwards=True, limit=count)))
+        return steps[::-1]

@@ -1,0 +1,56 @@
+"""Making sure that nobody else has a database open.
+
+While an outsider holds a write lock the engine gives up on its own rows, without a word. So a
+write lock is not enough: we write only where there is no other connection at all.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import apsw
+import psutil
+
+
+class InUseError(Exception):
+    """Another process has the database open."""
+
+
+def files_open_elsewhere() -> set[str]:
+    """The real paths of the files that other processes have open, as far as we may look."""
+    if sys.platform == "win32":  # There the search can hang, and SQLite's lock has to do.
+        return set()
+    others = (p for p in psutil.process_iter(["open_files"]) if p.pid != os.getpid())
+    return {file.path for process in others for file in process.info["open_files"] or ()}
+
+
+@contextlib.contextmanager
+def open_alone(path: Path, patience: float = 0) -> Iterator[apsw.Connection]:
+    """A connection that shuts out all others until it closes. Raises `InUseError`."""
+    deadline = time.monotonic() + patience
+    while (database := _try_alone(path)) is None:
+        if time.monotonic() >= deadline:
+            raise InUseError
+        time.sleep(0.1)
+    with contextlib.closing(database):
+        yield database
+
+
+def _try_alone(path: Path) -> apsw.Connection | None:
+    if os.path.realpath(path) in files_open_elsewhere():
+        return None
+    # In WAL mode every connection holds a shared lock for as long as it lives, so the exclusive
+    # lock finds those that we cannot see, and keeps new ones out. No busy timeout: waiting for
+    # the lock would hold up the engine.
+    with contextlib.ExitStack() as on_failure, contextlib.suppress(apsw.BusyError):
+        database = apsw.Connection(str(path.absolute()), apsw.SQLITE_OPEN_READWRITE)
+        on_failure.callback(database.close)
+        database.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        database.pragma("locking_mode", "exclusive")
+        database.execute("BEGIN EXCLUSIVE; ROLLBACK")
+        on_failure.pop_all()
+        return database
+    return None

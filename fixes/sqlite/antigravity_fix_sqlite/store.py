@@ -1,0 +1,119 @@
+"""The kernel's folder of sessions, which other programs share."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import apsw
+import attrs
+import psutil
+
+from antigravity_fix_sqlite import ledger
+from antigravity_fix_sqlite.backups import backups_dir
+from antigravity_fix_sqlite.conversation import Conversation, UnreadableError
+from antigravity_fix_sqlite.locks import InUseError, files_open_elsewhere, open_alone
+from antigravity_fix_sqlite.reader import open_reader
+from antigravity_fix_sqlite.repair import find_faults
+from antigravity_fix_sqlite.steps import StepType
+
+
+@attrs.frozen
+class StoredSession:
+    id: str
+    path: Path
+    first_prompt: str
+    last_used: float
+    size: int
+    """Of all its files, in bytes."""
+    ours: bool
+    """It was created through agyproxy."""
+    in_use: bool
+    problem: str
+
+
+def databases(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.db") if Conversation.of(path.stem))
+
+
+def stored_sessions(folder: Path) -> list[StoredSession]:
+    """Most recently used first."""
+    open_files = files_open_elsewhere()
+    sessions = []
+    for path in databases(folder):
+        with contextlib.suppress(FileNotFoundError):  # Its owner deleted it just now.
+            sessions.append(_describe(path, open_files))
+    return sorted(sessions, key=lambda session: -session.last_used)
+
+
+def _describe(path: Path, open_files: set[str]) -> StoredSession:
+    uses = ledger.uses(path)
+    in_use = _has_proxy(uses) or str(path.resolve()) in open_files
+    first = last = None
+    try:
+        with open_reader(path) as reader:
+            first, last = reader.first(StepType.USER), reader.last()
+            problem = "" if in_use else str(find_faults(reader))
+    except UnreadableError as error:
+        problem = f"unreadable: {error}"
+    written = (last and last.created) or path.stat().st_mtime
+    return StoredSession(
+        id=path.stem,
+        path=path,
+        first_prompt=first.text if first else "",
+        last_used=max([written, *(at for _, at in uses)]),
+        size=sum(map(_size, _files(path))),
+        ours=bool(uses),
+        in_use=in_use,
+        problem=problem,
+    )
+
+
+def _has_proxy(uses: Iterable[tuple[int, float]]) -> bool:
+    for pid, at in uses:
+        with contextlib.suppress(psutil.Error):
+            # One that started later only got the same id. Start times are good to a second or so.
+            if psutil.Process(pid).create_time() <= at + 2:
+                return True
+    return False
+
+
+def _files(database: Path) -> list[Path]:
+    suffixes = (".db", ".db-wal", ".db-shm", ".db-journal", ".meta")
+    return [*map(database.with_suffix, suffixes), database.parent.parent / "brain" / database.stem]
+
+
+def _size(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() and not path.is_symlink() else [path]
+    return sum(file.lstat().st_size for file in files if file.is_file())
+
+
+def expendable(
+    sessions: Iterable[StoredSession], *, unused_since: float | None, budget: int | None
+) -> list[StoredSession]:
+    """Ours that are too old, and then the oldest of ours until the rest of ours fit the budget."""
+    ours = sorted((s for s in sessions if s.ours), key=lambda session: session.last_used)
+    total = sum(session.size for session in ours)
+    chosen = []
+    for session in ours:
+        too_old = unused_since is not None and session.last_used < unused_since
+        if not session.in_use and (too_old or (budget is not None and total > budget)):
+            chosen.append(session)
+            total -= session.size
+    return chosen
+
+
+def delete(session: StoredSession) -> None:
+    """Delete a session and its backups. Raises `InUseError` if it was used since it was listed."""
+    path = session.path
+    now = _describe(path, set())
+    if now.in_use or not now.ours or now.last_used != session.last_used:
+        raise InUseError
+    with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(path):
+        pass
+    # The database goes first: from then on no engine can open the session.
+    for file in [*_files(path), *backups_dir().glob(f"{session.id}.*"), ledger.entry_path(path)]:
+        if file.is_dir() and not file.is_symlink():
+            shutil.rmtree(file)
+        else:
+            file.unlink(missing_ok=True)
