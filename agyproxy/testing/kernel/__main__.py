@@ -55,7 +55,9 @@ def _home() -> Path:
         return Path(chosen)
     if user := os.environ.get("HOME") or os.environ.get("USERPROFILE"):
         return Path(user, ".cache/agyproxy-simulated-kernel")
-    owner = "" if sys.platform == "win32" else f"-{os.getuid()}"
+    owner = ""
+    if sys.platform != "win32":
+        owner = f"-{os.getuid()}"
     return Path(tempfile.gettempdir(), f"agyproxy-simulated-kernel{owner}")
 
 

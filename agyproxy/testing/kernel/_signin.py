@@ -45,7 +45,10 @@ async def _listen(nursery: trio.Nursery, process: Process, state: str) -> str:
     from hypercorn.trio import serve
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "http":
+        if scope["type"] == "lifespan":
+            await send({"type": "lifespan.startup.complete"})
+            await trio.sleep_forever()
+        elif scope["type"] == "http":
             query = parse_qs(scope["query_string"].decode("latin-1"))
             await send({"type": "http.response.start", "status": 200, "headers": []})
             await send({"type": "http.response.body", "body": b"You may close this window."})
