@@ -1,0 +1,139 @@
+"""The bus: a chain of middleware between two peers."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+
+import trio
+
+from agyproxy.bus.chain import Chain, Stage, describe
+from agyproxy.bus.handlers import MiddlewareError
+from agyproxy.bus.link import Link
+from agyproxy.bus.messages import METHOD_NOT_FOUND, Message, Protocol, RpcError, Side
+from agyproxy.bus.middleware import Middleware
+from agyproxy.bus.observer import Observer
+from agyproxy.bus.reader import Reader
+from agyproxy.errors import UserError
+
+
+class Bus:
+    """Passes JSON-RPC messages both ways through `middleware`, which is listed client first.
+
+    Enter `running`, then `connect` a peer to each side. A request toward a side that never had a
+    peer is answered "method not found", so a bus with one peer is a client or a server.
+    """
+
+    def __init__(
+        self,
+        middleware: Sequence[Middleware],
+        protocol: Protocol | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self._chain = Chain(middleware, protocol or Protocol(), observer)
+        self._kinds = [self._catalogue(side) for side in Side]
+        for way in self._chain.ways:
+            way.link.close(RpcError("Method not found", code=METHOD_NOT_FOUND))
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[trio.Nursery]:
+        """Start the middleware. Leaving the block cancels the one nursery that they run in."""
+        async with open_background() as nursery:
+            self._chain.nursery = nursery
+            nursery.start_soon(self._chain.timers.run)
+            for stage in self._chain.stages:
+                await self._start(stage)
+            yield nursery
+
+    @contextlib.asynccontextmanager
+    async def connect(
+        self, side: Side, stream: trio.abc.Stream, stray: Callable[[bytes], None] | None = None
+    ) -> AsyncIterator[Link]:
+        """Exchange messages with a peer, in place of any earlier one on that side.
+
+        `stray` takes the lines that don't even look like JSON-RPC; without it they are answered
+        with a parse error. Leaving the block fails the requests that the peer hasn't answered and
+        cancels those that it sent. It doesn't close `stream`.
+        """
+        chain = self._chain
+        link = chain.ways[side].link = Link(side, chain.observer)
+        if chain.observer:
+            chain.observer.connected(side)
+        try:
+            async with open_background() as nursery:
+                nursery.start_soon(link.write_to, stream)
+                reader = Reader(chain, link, self._kinds[side.other], stray)
+                nursery.start_soon(reader.read_from, stream)
+                yield link
+        finally:
+            link.close(RpcError(f"The {chain.protocol.peers[side]} has disconnected."))
+
+    def stop_throttling(self, link: Link) -> None:
+        """The peer is gone. Read what it left behind, however slow the far side is."""
+        link.ended.set()
+        self._chain.ways[link.side.other].link.changed()
+
+    def activate(self, applies: Callable[[Middleware], bool]) -> None:
+        """Choose the middleware whose handlers run from now on. At first, all do."""
+        for stage in self._chain.stages:
+            stage.active = stage.middleware.guard
+            with self.isolating(stage.middleware, "applies"):
+                stage.active = applies(stage.middleware)
+        self._chain.forget_routes()
+
+    @property
+    def active(self) -> list[Middleware]:
+        return [s.middleware for s in self._chain.stages if s.active and not s.broken]
+
+    @contextlib.contextmanager
+    def isolating(self, middleware: Middleware, hook: str) -> Iterator[None]:
+        """Treat an exception in the block as this middleware's fault: log it and go on."""
+        try:
+            yield
+        except Exception as error:
+            middleware._stage.fault(hook, error)
+            middleware._stage.broken |= middleware.guard
+
+    async def _start(self, stage: Stage) -> None:
+        middleware = stage.middleware
+        try:
+            await middleware.start()
+        except Exception as error:
+            if middleware.guard:
+                reason = f"The guard {middleware.name!r} can't start: {describe(error)}"
+                raise UserError(reason) from error
+            stage.fault("start", error)
+            stage.broken = True
+            self._chain.forget_routes()
+        else:
+            if type(middleware).run is not Middleware.run:
+                stage.start_soon(middleware.run)
+
+    def _catalogue(self, toward: Side) -> dict[str, type[Message]]:
+        """The class for each topic that travels toward a side."""
+        handlers = self._chain.ways[toward].handlers
+        named = [kind for handler in handlers for kind in handler.signature.accepts]
+        kinds: dict[str, type[Message]] = {}
+        for kind in (*self._chain.protocol.messages, *named):
+            topic = kind.topic()
+            if topic and kind.toward is toward and kinds.setdefault(topic, kind) is not kind:
+                raise MiddlewareError(
+                    f"{kind.__module__}.{kind.__name__} and {kinds[topic].__module__}."
+                    f"{kinds[topic].__name__} both stand for {topic}; use the same class in both"
+                )
+        return kinds
+
+
+@contextlib.asynccontextmanager
+async def open_background() -> AsyncIterator[trio.Nursery]:
+    """A nursery whose tasks are cancelled when the block ends.
+
+    The block's own exception comes out as it is, not in a group, so callers can catch it.
+    """
+    failure = None
+    async with trio.open_nursery() as nursery:
+        try:
+            yield nursery
+        except Exception as error:
+            failure = error
+        nursery.cancel_scope.cancel()
+    if failure:
+        raise failure

@@ -1,0 +1,201 @@
+"""The chain of middleware, and how notifications travel along it.
+
+Notifications are plain function calls from the reader to the far side's outbox. A task and a
+channel per middleware would be fifty times slower.
+"""
+
+import collections
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import trio
+
+from agyproxy.bus import requests
+from agyproxy.bus.handlers import MiddlewareError, Signature, signatures
+from agyproxy.bus.holds import Holds
+from agyproxy.bus.link import Link
+from agyproxy.bus.messages import Message, Notification, Protocol, Request, Side
+from agyproxy.bus.middleware import Middleware
+from agyproxy.bus.observer import Observer
+from agyproxy.bus.timers import Timer, Timers
+from agyproxy.errors import UserError
+
+log = logging.getLogger("agyproxy")
+
+_Result = TypeVar("_Result")
+
+
+class Stage:
+    """One middleware's position in a running chain."""
+
+    def __init__(self, chain: "Chain", middleware: Middleware) -> None:
+        self.chain = chain
+        self.middleware = middleware
+        self.holds = Holds(self)
+        #: Whether the middleware has anything to do with this peer.
+        self.active = True
+        #: Whether it is out of order for good.
+        self.broken = False
+        self._reported: set[tuple[str, type]] = set()
+        middleware._stage = self
+
+    def send(self, message: Notification) -> None:
+        if self.chain.observer:
+            self.chain.observer.handled(
+                self.middleware.name, message.toward, None, [message.frame], 0
+            )
+        way = self.chain.ways[message.toward]
+        way.carry(message, way.exits[self])
+
+    async def request(self, request: Request[_Result]) -> _Result:
+        return await requests.originate(self, request)
+
+    def start_soon(self, task: Callable[[], Awaitable[object]]) -> None:
+        async def isolated() -> None:
+            try:
+                await task()
+            except Exception as error:
+                self.fault("a background task", error)
+                # A guard can't be trusted without the work of its task.
+                self.broken |= self.middleware.guard
+
+        self.chain.nursery.start_soon(isolated, name=self.middleware.name)
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        return self.chain.timers.call_later(seconds, lambda: self.call_back(callback))
+
+    def call_back(self, callback: Callable[[], object]) -> None:
+        try:
+            callback()
+        except Exception as error:
+            self.fault("a callback", error)
+
+    def fault(self, where: str, error: Exception) -> None:
+        """Log a fault by the middleware's name, once for each place and kind."""
+        name = self.middleware.name
+        if self.chain.observer:
+            self.chain.observer.failed(name, error)
+        if (where, type(error)) not in self._reported:
+            self._reported.add((where, type(error)))
+            log.error("The middleware %r failed in %s: %s", name, where, describe(error))
+
+
+def describe(error: BaseException) -> str:
+    """An exception for the log. Its text may quote a prompt, so only a trace shows that."""
+    if isinstance(error, MiddlewareError | UserError):
+        return str(error)
+    if log.isEnabledFor(logging.DEBUG):
+        return "".join(traceback.format_exception(error))
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"{type(error).__name__} (AGYPROXY_TRACE=1 shows its text)\n{frames.rstrip()}"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Handler:
+    stage: Stage
+    signature: Signature
+    call: Callable[..., Any]
+    #: Its index among the handlers of its way.
+    step: int
+
+
+class Way:
+    """The chain as seen by a message that travels toward one side."""
+
+    def __init__(self, chain: "Chain", toward: Side, stages: Sequence[Stage]) -> None:
+        self.chain = chain
+        self.toward = toward
+        self.stages = stages
+        self.link = Link(toward)
+        self.handlers: list[Handler] = []
+        #: For each stage, the first step beyond it.
+        self.exits: dict[Stage, int] = {}
+        self.routes: dict[tuple[type[Message], int], tuple[Handler, ...]] = {}
+        for stage in stages:
+            for signature in signatures(type(stage.middleware)):
+                call = getattr(stage.middleware, signature.name)
+                self.handlers.append(Handler(stage, signature, call, len(self.handlers)))
+            self.exits[stage] = len(self.handlers)
+
+    def route(self, kind: type[Message], step: int) -> tuple[Handler, ...]:
+        """The handlers that a message of this kind meets from `step` on."""
+        try:
+            return self.routes[kind, step]
+        except KeyError:
+            route = self.routes[kind, step] = tuple(
+                handler
+                for handler in self.handlers[step:]
+                if issubclass(kind, handler.signature.accepts)
+                and (handler.stage.active or kind is self.chain.protocol.handshake)
+                and (handler.stage.middleware.guard or not handler.stage.broken)
+            )
+            return route
+
+    def carry(self, message: Notification, step: int) -> None:
+        """Take a notification from `step` to the far end."""
+        observer = self.chain.observer
+        for handler in self.route(type(message), step):
+            started = time.perf_counter() if observer else 0.0
+            try:
+                output = handler.call(message)
+                if output is message or (output is None and handler.signature.watches):
+                    outputs = None
+                else:
+                    outputs = _checked(handler, output)
+            except Exception as error:
+                handler.stage.fault(handler.signature.name, error)
+                outputs = [] if handler.stage.middleware.guard else None
+            if observer:
+                after = [each.frame for each in ([message] if outputs is None else outputs)]
+                name, seconds = handler.stage.middleware.name, time.perf_counter() - started
+                observer.handled(name, self.toward, message.frame, after, seconds)
+            if outputs is not None:
+                for each in outputs:
+                    way = self.chain.ways[each.toward]
+                    way.carry(each, handler.step + 1 if way is self else way.exits[handler.stage])
+                return
+        self.link.write(message.frame)
+
+    def make_way(self, lane: str | None, first: Stage | None, beyond: Stage | None) -> None:
+        """Release what the stages from `first` up to `beyond` hold. None is the chain's end."""
+        start = self.stages.index(first) if first else 0
+        for stage in self.stages[start : self.stages.index(beyond) if beyond else None]:
+            stage.holds.make_way(lane, self.toward)
+
+
+def _checked(handler: Handler, output: Any) -> list[Notification]:
+    outputs = [] if output is None else list(output) if isinstance(output, Iterable) else [output]
+    for each in outputs:
+        if not isinstance(each, Notification):
+            raise MiddlewareError(
+                f"{handler.call.__qualname__} returned a {type(each).__name__}; "
+                "return a notification, a list of them, or None"
+            )
+        # Encoding now makes a value that isn't JSON this handler's fault.
+        _ = each.frame
+    return outputs
+
+
+class Chain:
+    """What the stages of one bus share."""
+
+    nursery: trio.Nursery
+
+    def __init__(
+        self, middleware: Sequence[Middleware], protocol: Protocol, observer: Observer | None
+    ) -> None:
+        self.protocol = protocol
+        self.observer = observer
+        self.timers = Timers()
+        #: For each lane, the number of stages that hold some of its notifications.
+        self.holding: collections.Counter[str | None] = collections.Counter()
+        self.stages = [Stage(self, each) for each in middleware]
+        self.ways = (Way(self, Side.CLIENT, self.stages[::-1]), Way(self, Side.SERVER, self.stages))
+
+    def forget_routes(self) -> None:
+        for way in self.ways:
+            way.routes.clear()

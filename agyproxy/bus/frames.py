@@ -1,0 +1,141 @@
+"""JSON-RPC messages as lines of bytes. No I/O happens here."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import attrs
+import orjson
+
+JSON = Mapping[str, Any]
+Id = int | float | str | None
+
+MAX_LINE_BYTES = 64 * 2**20
+
+
+@attrs.define
+class Frame:
+    """One message: parsed, and as the bytes that carry it, without the line end."""
+
+    body: JSON
+    line: bytes
+
+    @classmethod
+    def of(cls, body: JSON) -> Self:
+        try:
+            return cls(body, orjson.dumps(body))
+        except TypeError:
+            # Lone surrogates, NaN, huge integers and deep nesting, which peers do send.
+            return cls(body, json.dumps(body, separators=(",", ":"), default=dict).encode())
+
+    def with_id(self, id: Id) -> Self:
+        if "id" in self.body and id_key(self.body["id"]) == id_key(id):
+            return self
+        # The id goes near the front, where `salvage` can find it in a damaged line.
+        return self.of({"jsonrpc": "2.0", "id": id, **self.body} | {"id": id})
+
+
+def id_key(id: object) -> str:
+    """A dictionary key for a request id. Python would take 1, 1.0 and true for the same."""
+    return repr(id)
+
+
+class Unreadable(ValueError):
+    """A line is not a JSON-RPC message. The reason never quotes it."""
+
+
+class Clipped(bytes):
+    """The two ends of a line that was too long to keep."""
+
+
+class Lines:
+    """Cuts a byte stream into lines, in bounded memory."""
+
+    _KEPT = 4096
+
+    def __init__(self, limit: int = MAX_LINE_BYTES) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+        self._clipped = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes. Empty data ends the stream, and its last line."""
+        *lines, rest = (data or b"\n").split(b"\n")
+        if lines and self._partial:
+            self._extend(lines[0])
+            lines[0] = (Clipped if self._clipped else bytes)(self._partial)
+            self._partial, self._clipped = bytearray(), False
+        if len(data) > self._limit:
+            lines = [self._clip(line) if len(line) > self._limit else line for line in lines]
+        self._extend(rest)
+        return lines if data else [line for line in lines if line]
+
+    def _extend(self, data: bytes) -> None:
+        self._partial += data
+        if len(self._partial) > self._limit:
+            self._partial, self._clipped = bytearray(self._clip(self._partial)), True
+
+    def _clip(self, line: bytes | bytearray) -> Clipped:
+        return Clipped(line[: self._KEPT] + line[-self._KEPT :])
+
+
+def parser_for(data: bytes) -> Callable[[bytes], Frame]:
+    """The quickest parser that reads every line in `data` exactly.
+
+    orjson rounds integers beyond 64 bits without a word. One scan of a whole batch for a run
+    of digits is far cheaper than a look at each line.
+    """
+    return _parse_exactly if b"0" * 19 in data.translate(_DIGITS_TO_ZERO) else _parse_quickly
+
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+def _parse_quickly(line: bytes) -> Frame:
+    try:
+        body = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return _parse_exactly(line)
+    return Frame(body, line) if type(body) is dict else _parse_exactly(line)
+
+
+class _NotFinite(float):
+    """orjson would write NaN as null. It refuses a subclass, so `json` gets to write it."""
+
+
+def _parse_exactly(line: bytes) -> Frame:
+    line = line.removeprefix(codecs.BOM_UTF8)
+    try:
+        body = json.loads(line.decode(), parse_constant=_NotFinite)
+    except RecursionError:
+        raise Unreadable("it is nested too deeply") from None
+    except ValueError:
+        raise Unreadable("it is not valid JSON") from None
+    if type(body) is not dict:
+        raise Unreadable("it is not a JSON object")
+    return Frame(body, line)
+
+
+_SCALAR = rb'(?:"(?:[^"\\]|\\.){0,200}"|[-\w.]{1,40})'
+_MEMBER = rb'\s*"\w+"\s*:\s*' + _SCALAR + rb"\s*"
+_HEAD = rb"\s*\{((?:" + _MEMBER + rb',)*)\s*(?:"(\w+)")?'
+_TAIL = rb"(?:," + _MEMBER + rb")+(?=\}\s*$)"
+
+
+def salvage(line: bytes) -> Iterator[JSON]:
+    """What can be told of the messages in an unreadable line, so that nobody waits in vain.
+
+    Yields the simple members at a message's two ends, such as `id` and `method`. A line holds
+    two messages when the first was cut short.
+    """
+    last = line.rfind(b'{"jsonrpc"')
+    for part in (line[:last], line[last:]) if last > 0 else (line,):
+        head, tail = re.match(_HEAD, part[:1024]), re.search(_TAIL, part[-256:])
+        if head:
+            members = head[1] + b'"%s":null' % (head[2] or b"") + (tail[0] if tail else b"")
+            try:
+                yield json.loads(b"{%s}" % members)
+            except ValueError:
+                continue

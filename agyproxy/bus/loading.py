@@ -1,0 +1,140 @@
+"""Finding middleware, in entry points and in files, and putting it in order."""
+
+import functools
+import graphlib
+import importlib.metadata
+import importlib.util
+import logging
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+
+from agyproxy.bus.chain import describe
+from agyproxy.bus.handlers import MiddlewareError, signatures
+from agyproxy.bus.middleware import Middleware, default_name
+from agyproxy.errors import UserError
+
+log = logging.getLogger("agyproxy")
+
+_M = TypeVar("_M", bound=Middleware)
+
+
+@attrs.frozen
+class Plugin:
+    """A middleware that could be used. Its code is not imported until `load` is called."""
+
+    name: str
+    find: Callable[[], object]
+    #: The distribution or file that it comes from.
+    origin: Callable[[], str]
+    guard: bool = False
+    #: Whether it comes from an entry point.
+    installed: bool = False
+
+    def load(self, base: type[_M], configure: Callable[[type[_M]], object]) -> _M | None:
+        """An instance, with the options that `configure` makes for its class.
+
+        Broken code is logged and gives None, but a broken guard raises `UserError`.
+        """
+        cls = None
+        try:
+            cls = self.find()
+            if not (isinstance(cls, type) and issubclass(cls, base)):
+                raise MiddlewareError(f"{cls!r} is no subclass of {base.__module__}.Middleware")
+            signatures(cls)
+            if not attrs.has(cls.Options):
+                raise MiddlewareError(f"decorate {cls.__name__}.Options with @attrs.frozen")
+            middleware = cls()
+        except Exception as error:
+            if self.guard or getattr(cls, "guard", False):
+                reason = f"The guard {self.name!r} can't be loaded: {_describe(error)}"
+                raise UserError(reason) from error
+            log.error("The middleware %r can't be loaded: %s", self.name, _describe(error))
+            return None
+        middleware.name = self.name
+        middleware.guard |= self.guard
+        middleware.options = configure(cls)
+        return middleware
+
+
+def _describe(error: Exception) -> str:
+    # No message has been seen yet, so the text can't quote one.
+    return str(error) if isinstance(error, MiddlewareError) else f"{error!r}\n{describe(error)}"
+
+
+def installed(group: str) -> list[Plugin]:
+    """The entry points of a group. `name = "module:Class [guard]"` marks a guard."""
+
+    def origin(entry: importlib.metadata.EntryPoint) -> str:
+        return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+
+    return [
+        Plugin(each.name, each.load, functools.partial(origin, each), "guard" in each.extras, True)
+        for each in importlib.metadata.entry_points(group=group)
+    ]
+
+
+def from_file(path: Path) -> list[Plugin]:
+    """The middleware classes that a Python file defines.
+
+    A file that doesn't run is an error, since it might have held a guard.
+    """
+    name = f"agyproxy_loaded_{path.stem}_{len(sys.modules)}"
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except (OSError, SyntaxError) as error:
+        raise UserError(f"Can't load {path}: {error}") from error
+    except Exception as error:
+        raise UserError(f"Can't load {path}: {_describe(error)}") from error
+    plugins = [
+        plugin_for(cls, str(path))
+        for key, cls in vars(module).items()
+        if isinstance(cls, type) and issubclass(cls, Middleware)
+        if cls.__module__ == name and not key.startswith("_")
+    ]
+    if not plugins:
+        raise UserError(f"{path} defines no subclass of Middleware.")
+    return plugins
+
+
+def plugin_for(cls: type[Middleware], origin: str) -> Plugin:
+    name = vars(cls).get("name") or default_name(cls)
+    return Plugin(name, lambda: cls, lambda: origin, cls.guard)
+
+
+def in_order(middleware: Iterable[_M]) -> Sequence[_M]:
+    """Sort middleware from the client to the server, whatever order it was found in."""
+    named: dict[str, _M] = {}
+    for each in sorted(middleware, key=lambda each: (each.place, each.name)):
+        if named.setdefault(each.name, each) is not each:
+            raise UserError(f"Two middleware are named {each.name!r}. Rename or remove one.")
+    follows = {
+        name: [
+            other.name
+            for other in named.values()
+            if other.place < each.place or other.name in each.after or name in other.before
+        ]
+        for name, each in named.items()
+    }
+    sorter = graphlib.TopologicalSorter(follows)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        raise UserError(
+            f"The order of the middleware has a cycle: {' → '.join(error.args[1])}. "
+            "Change the `place`, `before` or `after` of one of them."
+        ) from None
+    ordered, ready = [], list[str]()
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], reverse=True)
+        ordered.append(named[ready.pop()])
+        sorter.done(ordered[-1].name)
+    return ordered

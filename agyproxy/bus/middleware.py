@@ -1,0 +1,122 @@
+"""The base class of all middleware."""
+
+import functools
+import logging
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, TypeVarTuple
+
+import attrs
+
+from agyproxy.bus.messages import Notification, Request
+from agyproxy.bus.timers import Timer
+
+if TYPE_CHECKING:
+    from agyproxy.bus.chain import Stage
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+
+
+@attrs.frozen
+class _NoOptions:
+    pass
+
+
+class Middleware:
+    """A stage of the chain. Mark its handlers with `@on`.
+
+    If a handler raises anything but `RpcError`, the fault is logged and the message goes on as if
+    the handler weren't there, but a request that was already forwarded is never sent again.
+    """
+
+    #: Lower places are nearer to the client. Within a place, `before` and `after` decide, then
+    #: the name.
+    place: ClassVar[int] = 0
+    #: The names of middleware that, where installed, must be further from the client.
+    before: ClassVar[Sequence[str]] = ()
+    #: The names of middleware that, where installed, must be nearer to the client.
+    after: ClassVar[Sequence[str]] = ()
+    #: A guard fails closed: it refuses what it can't parse or handle, where others are bypassed.
+    guard: bool = False
+
+    _stage: "Stage"
+
+    if TYPE_CHECKING:
+        # Declared loosely, so that a subclass can narrow them.
+        Options: ClassVar[Any]
+        options: Any
+        name: str
+    else:
+        Options = _NoOptions
+
+        @functools.cached_property
+        def options(self):
+            """An instance of `Options`, the attrs class nested in the middleware."""
+            return self.Options()
+
+        @functools.cached_property
+        def name(self):
+            """The entry point's name, or else the class's: `ToolPolicy` is `tool-policy`."""
+            return default_name(type(self))
+
+    @classmethod
+    def configured(cls, **options: Any) -> Self:
+        """An instance with these options. They are set after `__init__` has run."""
+        middleware = cls()
+        middleware.options = cls.Options(**options)
+        return middleware
+
+    @property
+    def log(self) -> logging.Logger:
+        """This middleware's logger. Keep prompts and secrets out of it."""
+        return logging.getLogger(f"agyproxy.{self.name}")
+
+    async def start(self) -> None:
+        """Runs before the first message. If it raises, the middleware is left out; a guard
+        stops the program instead."""
+
+    async def run(self) -> None:
+        """The background task. It is cancelled when the bus stops."""
+
+    def send(self, notification: Notification) -> None:
+        """Send a notification of your own. It enters the chain at this middleware's position."""
+        self._stage.send(notification)
+
+    async def request(self, request: Request[_Result]) -> _Result:
+        """Send a request of your own from this position. It behaves like `forward`."""
+        return await self._stage.request(request)
+
+    def hold(self, notification: Notification, *, at_most: float) -> None:
+        """Keep a notification back. Return None from the handler that holds its message.
+
+        Held messages move on in order: on `release`, when one has waited `at_most` seconds, when
+        too many have gathered, or before a request or answer of their lane passes this middleware.
+        """
+        self._stage.holds.add(notification, at_most)
+
+    def held(self, lane: str | None) -> Sequence[Notification]:
+        """What this middleware holds of a lane. In ACP, a lane is a session id."""
+        return self._stage.holds.peek(lane)
+
+    def release(self, lane: str | None) -> None:
+        """Pass on what this middleware holds of a lane."""
+        self._stage.holds.release(lane)
+
+    def take(self, lane: str | None) -> Sequence[Notification]:
+        """Remove and return what this middleware holds of a lane."""
+        return self._stage.holds.take(lane)
+
+    def start_soon(
+        self, task: Callable[[*_Arguments], Awaitable[object]], *arguments: *_Arguments
+    ) -> None:
+        """Run a task in the bus's nursery. If it raises, that is logged like a handler's fault."""
+        self._stage.start_soon(functools.partial(task, *arguments))
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Call back after a delay. This is much cheaper than a task that sleeps."""
+        return self._stage.call_later(seconds, callback)
+
+
+def default_name(cls: type[Middleware]) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower().strip("_")

@@ -1,0 +1,220 @@
+"""Reading a peer's lines and starting each on its way, in order."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import trio
+
+from agyproxy.bus import requests
+from agyproxy.bus.chain import Chain
+from agyproxy.bus.frames import (
+    MAX_LINE_BYTES,
+    Clipped,
+    Frame,
+    Lines,
+    Unreadable,
+    id_key,
+    parser_for,
+    salvage,
+)
+from agyproxy.bus.link import Link
+from agyproxy.bus.messages import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    Message,
+    Notification,
+    Request,
+    RpcError,
+    decode,
+)
+from agyproxy.bus.models import Misfit
+
+log = logging.getLogger("agyproxy")
+
+#: How many scheduler ticks a request or answer gets to leave the chain before the next message
+#: starts. A handler that waits longer is taken to hold it on purpose.
+HEAD_START_TICKS = 64
+#: Reading pauses while the far side has this many bytes still to take.
+MAX_BACKLOG_BYTES = 2**20
+MAX_REQUESTS_IN_FLIGHT = 4096
+_READ_BYTES = 2**18
+
+
+class Reader:
+    def __init__(
+        self,
+        chain: Chain,
+        link: Link,
+        kinds: Mapping[str, type[Message]],
+        stray: Callable[[bytes], None] | None,
+    ) -> None:
+        self._chain = chain
+        self._link = link
+        self._way = chain.ways[link.side.other]
+        self._kinds = kinds
+        self._stray = stray
+        self._ahead: requests.Errand | None = None
+        self._handshake: requests.Errand | None = None
+
+    async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
+        lines = Lines()
+        while data := await _receive(stream):
+            await self._dispatch_all(lines.feed(data), data)
+            await self._wait_for_room()
+        await self._dispatch_all(lines.feed(b""), b"")
+        await self._let_ahead()
+        self._link.exhausted.set()
+        self._link.ended.set()
+
+    async def _wait_for_room(self) -> None:
+        near, far = self._link, self._way.link
+        # What a peer that has ended left in its pipe is bounded, and may hold its last answers.
+        await far.wait_until(lambda: far.backlog <= MAX_BACKLOG_BYTES or near.ended.is_set())
+        # Our answers to a peer that never reads need a bound too. It is high, because a peer
+        # may well stop reading until it has written one large message.
+        await near.wait_until(lambda: near.backlog <= 2 * MAX_LINE_BYTES)
+
+    async def _dispatch_all(self, lines: list[bytes], data: bytes) -> None:
+        if not lines:
+            return
+        # Only the first line can have begun in an earlier read.
+        parse, parse_rest = parser_for(lines[0]), parser_for(data)
+        for line in lines:
+            if self._ahead:
+                await self._let_ahead()
+            if self._handshake:
+                await self._wait_for_handshake()
+            try:
+                if type(line) is Clipped:
+                    raise Unreadable(f"it is longer than {MAX_LINE_BYTES // 2**20} MiB")
+                self._dispatch(parse(line))
+            except Unreadable as problem:
+                self._refuse(line, problem)
+            parse = parse_rest
+
+    async def _let_ahead(self) -> None:
+        for _ in range(HEAD_START_TICKS):
+            if not (self._ahead and self._ahead.moving):
+                break
+            await trio.lowlevel.checkpoint()
+        self._ahead = None
+
+    async def _wait_for_handshake(self) -> None:
+        # The answer decides which middleware is active. But the other side may need something
+        # from this peer before it can give it.
+        link = self._link
+        await link.wait_until(lambda: self._handshake not in link.errands or link.owes_answers)
+        self._handshake = None
+
+    def _dispatch(self, frame: Frame) -> None:
+        body, chain = frame.body, self._chain
+        is_answer = type(body.get("method")) is not str
+        if is_answer and not ("id" in body and ("result" in body or "error" in body)):
+            raise Unreadable("it is neither a request, a notification nor an answer")
+        if chain.observer:
+            chain.observer.received(self._link.side, frame)
+        if is_answer:
+            self._deliver_answer(frame)
+            return
+        kind = self._kinds.get(chain.protocol.topic(body))
+        if kind is None:
+            message = chain.protocol.untyped(frame, self._way.toward)
+            if self._withdraws_request(frame):
+                return
+        elif "id" not in body and not self._way.route(kind, 0):
+            self._way.link.write(frame)
+            return
+        else:
+            try:
+                message = decode(kind, frame)
+            except Misfit:
+                if self._guard_refuses(kind, frame):
+                    return
+                message = chain.protocol.untyped(frame, self._way.toward)
+        if isinstance(message, Notification):
+            self._way.carry(message, 0)
+        elif isinstance(message, Request):
+            self._start_errand(message)
+
+    def _start_errand(self, request: Request[object]) -> None:
+        id = request.envelope["id"]
+        if len(self._link.errands) >= MAX_REQUESTS_IN_FLIGHT:
+            refusal = RpcError(f"More than {MAX_REQUESTS_IN_FLIGHT} requests are unanswered.")
+            self._link.write(refusal.to_frame(id))
+            return
+        errand = self._ahead = requests.Errand(self._way, request, id)
+        if type(request) is self._chain.protocol.handshake:
+            self._handshake = errand
+        self._link.errands.add(errand)
+        self._chain.nursery.start_soon(
+            requests.answer, errand, request, self._link, name=request.method
+        )
+
+    def _deliver_answer(self, frame: Frame) -> None:
+        if call := self._link.answer(frame.body["id"], frame):
+            self._ahead = call.errand
+            call.errand.moving = call.errand.awaited
+        elif frame.body["id"] is None:
+            self._way.link.write(frame)
+        else:
+            log.debug("Dropped an answer from the %s that no request awaits.", self._peer)
+
+    def _withdraws_request(self, frame: Frame) -> bool:
+        """Act on the protocol's cancellation, whose id means nothing to the far side."""
+        body = frame.body
+        method, key = self._chain.protocol.cancellation or (None, "")
+        if body["method"] != method or "id" in body or not isinstance(body.get("params"), dict):
+            return False
+        id = body["params"].get(key)
+        for errand in self._link.errands:
+            if id_key(errand.id) != id_key(id):
+                continue
+            if errand.call is None:
+                errand.scope.cancel()
+            elif errand.call.outcome is None:
+                if id_key(errand.call.id) != id_key(id):
+                    frame = Frame.of({**body, "params": body["params"] | {key: errand.call.id}})
+                errand.call.link.write(frame)
+        return True
+
+    def _guard_refuses(self, kind: type[Message], frame: Frame) -> bool:
+        """A message that passes untyped would get around the guards of its kind."""
+        for handler in self._way.route(kind, 0):
+            middleware = handler.stage.middleware
+            if middleware.guard:
+                reason = f"The guard {middleware.name!r} can't read this {kind.method}."
+                log.warning("%s", reason)
+                if "id" in frame.body:
+                    error = RpcError(reason, code=INVALID_PARAMS)
+                    self._link.write(error.to_frame(frame.body["id"]))
+                return True
+        return False
+
+    def _refuse(self, line: bytes, problem: Unreadable) -> None:
+        if not line.strip():
+            return
+        if self._stray and not (line.lstrip().startswith(b'{"') or b'"jsonrpc"' in line):
+            self._stray(line)
+            return
+        reason = f"A message from the {self._peer} was refused: {problem}."
+        log.warning("%s", reason)
+        known = [members for members in salvage(line) if "id" in members]
+        for members in known:
+            if "method" in members:
+                self._link.write(RpcError(reason, code=INVALID_REQUEST).to_frame(members["id"]))
+            elif "params" not in members:
+                self._link.answer(members["id"], RpcError(reason))
+        if not known and not self._stray:
+            self._link.write(RpcError(reason, code=PARSE_ERROR).to_frame(None))
+
+    @property
+    def _peer(self) -> str:
+        return self._chain.protocol.peers[self._link.side]
+
+
+async def _receive(stream: trio.abc.ReceiveStream) -> bytes:
+    try:
+        return bytes(await stream.receive_some(_READ_BYTES))
+    except (trio.BrokenResourceError, trio.ClosedResourceError):
+        return b""
