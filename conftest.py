@@ -7,6 +7,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from agyproxy.testing import extra_checks
+from tests import schema
+
+extra_checks.append(schema.check_traffic)
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,9 +1,11 @@
-"""How an agent is to be started."""
+"""How an agent is to be started, and what a started one offers."""
 
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol, Self
 
 import attrs
+import trio
 
 
 @attrs.frozen
@@ -18,3 +20,26 @@ class Launch:
 
     def with_env(self, **variables: str) -> Self:
         return attrs.evolve(self, env={**self.env, **variables})
+
+
+class AgentProcess(Protocol):
+    """A running agent: a child process, or anything that can stand in for one."""
+
+    @property
+    def stdio(self) -> trio.abc.Stream: ...
+
+    @property
+    def stderr(self) -> trio.abc.ReceiveStream: ...
+
+    async def close_input(self) -> None:
+        """Ask it to leave, by ending its input."""
+
+    async def wait(self) -> object:
+        """Wait until it has ended."""
+
+    async def stop(self) -> int | None:
+        """End it and all that it started. Returns its exit status, negative for a signal."""
+
+
+#: Starts an agent, or raises `UserError`. Leaving the block, in any way, stops it.
+Spawn = Callable[[Launch], AbstractAsyncContextManager[AgentProcess]]

@@ -1,0 +1,3 @@
+from agyproxy.cli import main
+
+main()

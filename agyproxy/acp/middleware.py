@@ -1,0 +1,155 @@
+"""The base class of middleware for ACP."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
+
+from agyproxy import bus
+from agyproxy.acp.requests import Cancel, Prompt
+from agyproxy.acp.updates import Notice
+from agyproxy.acp.view import Session, Turn, View, current_turn, write
+from agyproxy.transports.launch import Launch
+
+if TYPE_CHECKING:
+    from agyproxy.acp.supervisor import Exit, Supervisor
+
+_Result = TypeVar("_Result")
+
+
+class Place(enum.IntEnum):
+    """The stretches of the chain, from the editor to the agent."""
+
+    #: Has the last word on what the editor sees.
+    EDITOR = 10
+    #: Decides when a prompt may start.
+    QUEUE = 20
+    #: Works on a running turn. The default.
+    TURN = 30
+    #: Makes each prompt end, and end truthfully, for those nearer to the editor.
+    OUTCOME = 40
+    RECOVERY = 50
+    #: Sets sessions up. It also sees the requests that restore them after a restart.
+    SESSION = 60
+    #: Has the last word on what the agent gets.
+    AGENT = 70
+
+
+class _InSession(Protocol):
+    @property
+    def session_id(self) -> str: ...
+
+
+class Middleware(bus.Middleware):
+    """A stage between an editor and an ACP agent. Mark its handlers with `@on`."""
+
+    place: ClassVar[int] = Place.TURN
+
+    #: What is known of the agent, the editor and their sessions.
+    view: View
+    _supervisor: "Supervisor"
+
+    def applies(self) -> bool:
+        """Whether the handlers should run, asked anew after each handshake with the editor.
+
+        Handlers of `Initialize` and the process hooks run in any case.
+        """
+        return self.guard or self.view.protocol_version == 1
+
+    async def launch(self, launch: Launch) -> Launch:
+        """Have a say in how the agent is started, each time it is."""
+        return launch
+
+    def stderr(self, line: str) -> str | None:
+        """See a line of the agent's log on its way to ours, and change or drop it.
+
+        Lines on the agent's stdout that aren't JSON-RPC come here too.
+        """
+        return line
+
+    async def exited(self, exit: "Exit") -> "Exit":
+        """Clean up after the agent, whose processes are all gone, or explain why it ended."""
+        return exit
+
+    def closed(self, session: Session) -> None:
+        """Free what a session owns beyond its `state`. It has been closed or deleted."""
+
+    def session(self, message: _InSession | str) -> Session:
+        """The session of a message, or with this id. An unknown one gets a blank stand-in."""
+        session_id = message if isinstance(message, str) else message.session_id
+        return self.view.sessions.get(session_id) or Session(session_id)
+
+    @property
+    def turn(self) -> Turn:
+        """The turn of the prompt that is being handled. Elsewhere, use `session(…).turn`."""
+        try:
+            return current_turn.get()
+        except LookupError:
+            raise bus.MiddlewareError(
+                f"{type(self).__name__} used self.turn outside a handler of Prompt; "
+                "use self.session(message).turn"
+            ) from None
+
+    def tell(
+        self, session_id: str, text: str, severity: Literal["info", "warning", "error"] = "info"
+    ) -> None:
+        """Tell the user something: by a notice where the editor has them, else in the chat."""
+        title, _, rest = text.partition("\n")
+        self.send(
+            Notice(session_id=session_id, severity=severity, title=title, description=rest or None)
+        )
+
+    def cancel(self, turn: Turn) -> None:
+        """End a turn for good, as the user's cancel would.
+
+        To stop the agent's present work but go on with the turn, send a `Cancel` instead.
+        """
+        running = turn.session.turn is turn and not turn.cancelled
+        turn._cancel()
+        if running:
+            self.send(Cancel(session_id=turn.session.id))
+
+    def reopen(self, session: Session) -> None:
+        """Have the session restored before its next use, as after a restart.
+
+        That happens once none of its prompts is in flight.
+        """
+        write(session, lost=True)
+
+    async def restart_agent(self, reason: str) -> None:
+        """Stop the agent, and return when its processes are gone. The next request starts it.
+
+        Requests in flight fail with "The agent was restarted: `reason`."
+        """
+        await self._supervisor.restart(reason)
+
+    def keeping_agent(self) -> contextlib.AbstractContextManager[None]:
+        """A block during which restarts wait."""
+        return self._supervisor.kept()
+
+    async def request(self, request: bus.Request[_Result]) -> _Result:
+        """Send a request of your own from this position. It behaves like `forward`.
+
+        A prompt is part of the turn that is being handled, or else a turn of its own.
+        """
+        with contextlib.ExitStack() as stack:
+            turn = current_turn.get(None)
+            if isinstance(request, Prompt) and turn not in self.session(request).turns:
+                stack.enter_context(taking_turn(self.view, request))
+            return await super().request(request)
+
+
+@contextlib.contextmanager
+def taking_turn(view: View, request: Prompt) -> Iterator[Turn]:
+    session = view._enter(request.session_id)
+    turn = Turn(session, request)
+    write(session, turns=(*session.turns, turn))
+    token = current_turn.set(turn)
+    try:
+        yield turn
+    finally:
+        current_turn.reset(token)
+        others = tuple(each for each in session.turns if each is not turn)
+        running = [each for each in others if each.prompts_sent]
+        write(session, turns=others, turn=running[-1] if running else None)
+        turn._over.set()

@@ -1,0 +1,342 @@
+"""Starting the agent again after it has died, and restoring its sessions on demand."""
+
+import collections
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import attrs
+import trio
+
+from agyproxy.acp.choices import Choice, Choices
+from agyproxy.acp.middleware import Middleware, Place
+from agyproxy.acp.protocol import Acp
+from agyproxy.acp.requests import (
+    AUTH_REQUIRED,
+    EDITOR,
+    Authenticate,
+    CloseSession,
+    DeleteSession,
+    Initialize,
+    LoadSession,
+    Logout,
+    OpenSession,
+    OpenSessionResult,
+    Prompt,
+    PromptResult,
+    ResumeSession,
+    SetMode,
+)
+from agyproxy.acp.supervisor import Exit, Life
+from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, Notice, Update
+from agyproxy.acp.view import Session
+from agyproxy.bus import Forward, Request, RpcError, Timer, on, option
+
+_Result = TypeVar("_Result")
+
+#: After this many crashes with nothing answered in between, the agent is left alone for a while.
+CRASH_LOOP = 5
+CRASH_LOOP_SECONDS = 60
+_FIRST_BACK_OFF_SECONDS = 0.5
+
+
+@attrs.define(eq=False, repr=False)
+class _Job:
+    """Work that several requests wait for. It goes on if one of them is cancelled."""
+
+    done: trio.Event = attrs.Factory(trio.Event)
+    error: RpcError | None = None
+
+    async def run(self, work: Callable[[], Awaitable[None]]) -> None:
+        self.error = RpcError("Recovery failed; the log has the details.")
+        try:
+            await work()
+            self.error = None
+        except RpcError as error:
+            self.error = error
+        finally:
+            self.done.set()
+
+    async def wait(self) -> None:
+        await self.done.wait()
+        if error := self.error:
+            raise RpcError(error.message, code=error.code, data=error.data)
+
+
+@attrs.define(eq=False, repr=False)
+class _Memory:
+    """A session as the editor's side of the chain knows it."""
+
+    opened_by: OpenSession | None = None
+    choices: Choices | None = None
+    prompts_in_flight: int = 0
+
+
+class Recovery(Middleware):
+    """Restart the agent when it dies, and restore each session when it is next used."""
+
+    place = Place.RECOVERY
+
+    @attrs.frozen
+    class Options:
+        start_timeout: float = option(
+            120, "Seconds allowed to start the agent or restore a session"
+        )
+        idle_timeout: float = option(
+            0, "Stop an agent that is idle for this many seconds; 0: never"
+        )
+
+    options: Options
+
+    def __init__(self) -> None:
+        self._greeting: Initialize | None = None
+        self._sign_in: Authenticate | None = None
+        self._greeted: Life | None = None
+        self._signed_in: Life | None = None
+        #: By session id, and under None the start of the agent.
+        self._jobs: dict[str | None, _Job] = {}
+        self._queues = collections.defaultdict[str | None, trio.StrictFIFOLock](trio.StrictFIFOLock)
+        self._crashes = 0
+        self._last_crash = (-math.inf, "")
+        self._in_flight = 0
+        self._idle: Timer | None = None
+
+    def applies(self) -> bool:
+        return True
+
+    async def exited(self, exit: Exit) -> Exit:
+        if not exit.stopped_because:
+            self._count_crash(exit.to_error().message)
+        return exit
+
+    def _count_crash(self, what: str) -> None:
+        self._crashes += 1
+        self._last_crash = (trio.current_time(), what)
+
+    @on
+    async def any_request(self, request: Request[Any], forward: Forward[Request[Any], Any]) -> Any:
+        if request.toward is EDITOR:
+            return await forward(request)
+        self._in_flight += 1
+        try:
+            if not await self._wait_until_ready(request):
+                return PromptResult(stop_reason="cancelled")
+            forward.pin()
+            if isinstance(request, Initialize):
+                return await self._first_greeting(request, forward)
+            result = await self._forward_and_remember(request, forward)
+            self._crashes = 0
+            return result
+        finally:
+            self._in_flight -= 1
+            self._watch_for_idleness()
+
+    @on
+    def any_update(self, update: Update) -> Update | None:
+        if self._jobs and update.session_id in self._jobs and not isinstance(update, Notice):
+            return None
+        return update
+
+    @on
+    def settings_changed(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
+        if choices := self.session(update).state(_Memory).choices:
+            if isinstance(update, CurrentModeUpdate):
+                choices.note(SetMode(session_id=update.session_id, mode_id=update.current_mode_id))
+            else:
+                choices.note_options(update.config_options)
+
+    async def _first_greeting(self, request: Initialize, forward: Forward[Any, Any]) -> Any:
+        life = self._supervisor.life
+        result = await self._in_time("start", lambda: forward(request))
+        self._greeting = attrs.evolve(request, envelope={})
+        self._greeted = self._signed_in = life
+        return result
+
+    async def _forward_and_remember(self, request: Request[Any], forward: Forward[Any, Any]) -> Any:
+        if self.view.protocol_version != 1:
+            return await forward(request)
+        if isinstance(request, Prompt):
+            memory = self.session(request).state(_Memory)
+            memory.prompts_in_flight += 1
+            try:
+                return await forward(request)
+            finally:
+                memory.prompts_in_flight -= 1
+        if isinstance(request, OpenSession):
+            result = await self._signing_in_again(lambda: forward(request))
+            memory = self.session(request.opened_id(result)).state(_Memory)
+            memory.opened_by = request
+            memory.choices = Choices.after_opening(request.opened_id(result), result)
+            return result
+        result = await forward(request)
+        if isinstance(request, Authenticate):
+            self._sign_in = attrs.evolve(request, envelope={})
+            self._signed_in = self._greeted
+        elif isinstance(request, Logout):
+            self._sign_in = None
+        elif isinstance(request, Choice) and (choices := self._choices(request.session_id)):
+            choices.note(request, result)
+        return result
+
+    def _choices(self, session_id: str) -> Choices | None:
+        return self.session(session_id).state(_Memory).choices
+
+    async def _wait_until_ready(self, request: Request[Any]) -> bool:
+        """Wait, in order, until the agent can take `request`. False for a cancelled prompt."""
+        lane = _ACP.lane(request.frame.body)
+        if lane not in self._queues and not self._next_step(request, lane):
+            return True
+        if not isinstance(request, Prompt) or self.view.protocol_version != 1:
+            await self._queue(request, lane)
+            return True
+        with self.turn.until_cancelled() as scope:
+            await self._queue(request, lane)
+        return not scope.cancelled_caught
+
+    async def _queue(self, request: Request[Any], lane: str | None) -> None:
+        queue = self._queues[lane]
+        try:
+            # The next in line wakes a tick after the lock is released, when this one has left.
+            async with queue:
+                for _ in ("start", "restore"):
+                    if step := self._next_step(request, lane):
+                        await self._job(*step).wait()
+        finally:
+            if not queue.locked() and self._queues.get(lane) is queue:
+                del self._queues[lane]
+
+    def _next_step(
+        self, request: Request[Any], lane: str | None
+    ) -> tuple[str | None, Callable[[], Awaitable[None]]] | None:
+        """The job that `request` has to wait for, if any."""
+        session = self.view.sessions.get(lane) if lane else None
+        life = self._supervisor.life
+        closing = isinstance(request, CloseSession) and not isinstance(request, DeleteSession)
+        if closing and session and session.lost and lane not in self._jobs:
+            return None
+        if not life or (self._greeting and life is not self._greeted):
+            return None, self._start
+        if session is None:
+            return None
+        memory = session.state(_Memory)
+        needs_it = memory.opened_by and not isinstance(request, OpenSession | CloseSession)
+        if lane in self._jobs or (session.lost and needs_it and not memory.prompts_in_flight):
+            return lane, lambda: self._restore(session)
+        return None
+
+    def _job(self, key: str | None, work: Callable[[], Awaitable[None]]) -> _Job:
+        async def work_once() -> None:
+            try:
+                await work()
+            finally:
+                del self._jobs[key]
+
+        if key not in self._jobs:
+            self._jobs[key] = _Job()
+            self.start_soon(self._jobs[key].run, work_once)
+        return self._jobs[key]
+
+    async def _start(self) -> None:
+        await self._supervisor.stop("The agent was restarted: it could not be initialized.")
+        when, what = self._last_crash
+        if self._crashes >= CRASH_LOOP:
+            if (wait := when + CRASH_LOOP_SECONDS - trio.current_time()) > 0:
+                raise RpcError(
+                    f"The agent has failed {self._crashes} times in a row, so it won't be started "
+                    f"for another {math.ceil(wait)} s. The last time: {what}",
+                    data={"kind": "crash_loop"},
+                )
+        elif self._crashes > 1:
+            await trio.sleep_until(when + _FIRST_BACK_OFF_SECONDS * 2 ** (self._crashes - 2))
+        life = await self._in_time("start", self._supervisor.start)
+        if greeting := self._greeting:
+            await self._in_time("start", lambda: self.request(greeting))
+            self._greeted = life
+
+    async def _in_time(self, what: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
+        with trio.move_on_after(self.options.start_timeout):
+            return await work()
+        message = f"The agent did not {what} within {self.options.start_timeout:g} s."
+        if what == "start":
+            self._count_crash(message)
+            await self._supervisor.stop(message)
+        raise RpcError(message, data={"kind": "timeout"})
+
+    async def _restore(self, session: Session) -> None:
+        try:
+            await self._in_time("restore the session", lambda: self._reopen_and_set_up(session))
+        except RpcError as error:
+            self.reopen(session)
+            if error.code == AUTH_REQUIRED or error.detail("kind"):
+                raise
+            reason = error.detail("details") or error.message
+            message = f"The session could not be restored: {reason}"
+            raise RpcError(message, code=error.code, data={"kind": "session_lost"}) from None
+
+    async def _reopen_and_set_up(self, session: Session) -> None:
+        memory = session.state(_Memory)
+        assert memory.opened_by
+        assert memory.choices
+        wanted, opened_by = memory.choices, memory.opened_by
+        result = await self._signing_in_again(lambda: self._open_again(session.id, opened_by))
+        actual = Choices.after_opening(session.id, result)
+        for setting, choice in wanted.in_order():
+            if actual.value(setting) == wanted.value(setting):
+                continue
+            try:
+                request: Request[Any] = choice
+                actual.note(choice, await self.request(request))
+            except RpcError as error:
+                if error.detail("kind") == "agent_exited":
+                    raise
+                problem = f"its {setting} could not be set to {wanted.value(setting)} again"
+                del wanted.by_setting[setting]
+                if setting == "mode":
+                    # The message was written for that mode, so it must not run in another.
+                    raise RpcError(f"{problem}, and is now {actual.value(setting)}.") from None
+                self.tell(session.id, f"The session is restored, but {problem}.", "warning")
+
+    async def _open_again(self, session_id: str, opened_by: OpenSession) -> OpenSessionResult:
+        params = opened_by.to_json() | {"sessionId": session_id}
+        params.setdefault("mcpServers", [])
+        can_load = self.view.agent.supports("loadSession")
+        if self.view.agent.supports("sessionCapabilities", "resume"):
+            try:
+                return await self.request(ResumeSession.from_json(params))
+            except RpcError as error:
+                if not can_load or error.code == AUTH_REQUIRED or error.detail("kind"):
+                    raise
+        if not can_load:
+            raise RpcError("this agent can neither resume nor load one. Start a new session.")
+        return await self.request(LoadSession.from_json(params))
+
+    async def _signing_in_again(self, open: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Some sign-ins last only one process. Repeat the editor's own, if the agent asks."""
+        try:
+            return await open()
+        except RpcError as error:
+            if error.code != AUTH_REQUIRED or not self._sign_in or self._signed_in is self._greeted:
+                raise
+        self._signed_in = self._greeted
+        await self.request(self._sign_in)
+        return await open()
+
+    def _watch_for_idleness(self) -> None:
+        if self._idle:
+            self._idle.cancel()
+        if self.options.idle_timeout and not self._in_flight:
+            seconds = self.options.idle_timeout
+            self._idle = self.call_later(seconds, lambda: self.start_soon(self._stop_if_idle))
+
+    async def _stop_if_idle(self) -> None:
+        agent, sessions = self.view.agent, self.view.sessions.values()
+        restorable = agent.supports("loadSession") or agent.supports(
+            "sessionCapabilities", "resume"
+        )
+        if self._in_flight or self._jobs or any(session.busy for session in sessions):
+            self._watch_for_idleness()
+        elif self.view.protocol_version == 1 and (restorable or not sessions):
+            await self.restart_agent("it was idle")
+
+
+_ACP = Acp()

@@ -1,0 +1,151 @@
+"""The kinds of `session/update`. Their attributes are the members of `update`."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import attrs
+
+from agyproxy.acp.parts import AvailableCommand, ConfigOption, ToolCallFields
+from agyproxy.acp.requests import EDITOR
+from agyproxy.bus import JSON, Frame, Misfit, Notification
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Update(Notification):
+    """Any update. One of a kind that has no class, or that doesn't fit it, is just this."""
+
+    method = "session/update"
+    toward = EDITOR
+    #: The value of `sessionUpdate`.
+    tag: ClassVar[str | None] = None
+
+    session_id: str = attrs.field(metadata={"member": False})
+
+    @classmethod
+    def topic(cls) -> str | None:
+        return cls.tag and f"{cls.method} {cls.tag}"
+
+    @classmethod
+    def from_params(cls, params: Any) -> Self:
+        if type(params) is not dict or type(params.get("sessionId")) is not str:
+            raise Misfit("not a valid update")
+        return cls.from_json(params.get("update"), session_id=params["sessionId"])
+
+    def to_params(self) -> JSON:
+        update = ({"sessionUpdate": self.tag} if self.tag else {}) | self.to_json()
+        return {**self.envelope.get("params", {}), "sessionId": self.session_id, "update": update}
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class TextChunk(Update):
+    """A piece of streamed text. A chunk of other content, such as an image, is a plain `Update`."""
+
+    text: str = attrs.field(metadata={"member": False})
+
+    @classmethod
+    def from_frame(cls, frame: Frame) -> Self:
+        # By hand, because these are nearly all of the traffic and cattrs would cost a third.
+        try:
+            params = frame.body["params"]
+            raw = params["update"]
+            session_id, text = params["sessionId"], raw["content"]["text"]
+        except (KeyError, TypeError):
+            raise Misfit("not a text chunk") from None
+        if type(session_id) is not str or type(text) is not str:
+            raise Misfit("not a text chunk")
+        chunk = object.__new__(cls)
+        fields = chunk.__dict__
+        fields["session_id"], fields["text"] = session_id, text
+        fields["raw"], fields["meta"] = raw, raw.get("_meta") or {}
+        fields["envelope"], fields["frame"] = frame.body, frame
+        return chunk
+
+    def to_json(self) -> dict[str, Any]:
+        data = super().to_json()
+        data["content"] = {"type": "text", **data.get("content", {}), "text": self.text}
+        return data
+
+    def with_text(self, text: str) -> Self:
+        """This chunk with other text; itself, and so its own bytes, if the text is the same."""
+        if text == self.text:
+            return self
+        chunk = object.__new__(type(self))
+        chunk.__dict__.update(self.__dict__, text=text)
+        chunk.__dict__.pop("frame", None)
+        return chunk
+
+
+class AgentMessageChunk(TextChunk):
+    tag = "agent_message_chunk"
+
+
+class AgentThoughtChunk(TextChunk):
+    tag = "agent_thought_chunk"
+
+
+class UserMessageChunk(TextChunk):
+    tag = "user_message_chunk"
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class ToolUpdate(ToolCallFields, Update):
+    """Either of `ToolCall` and `ToolCallUpdate`."""
+
+
+class ToolCall(ToolUpdate):
+    """Announces a tool call. Give it a `title`."""
+
+    tag = "tool_call"
+
+
+class ToolCallUpdate(ToolUpdate):
+    tag = "tool_call_update"
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Plan(Update):
+    tag = "plan"
+
+    #: Each has `content`, `priority` and `status`.
+    entries: Sequence[JSON]
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class AvailableCommandsUpdate(Update):
+    tag = "available_commands_update"
+
+    available_commands: Sequence[AvailableCommand]
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class CurrentModeUpdate(Update):
+    tag = "current_mode_update"
+
+    current_mode_id: str
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class ConfigOptionUpdate(Update):
+    tag = "config_option_update"
+
+    config_options: Sequence[ConfigOption]
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class UsageUpdate(Update):
+    tag = "usage_update"
+
+    used: int
+    size: int
+    cost: JSON | None = None
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Notice(Update):
+    """Information for the user. Make one with `Middleware.tell`."""
+
+    tag = "notice"
+
+    severity: str
+    title: str
+    description: str | None = None

@@ -1,0 +1,21 @@
+"""Telling Google's servers from other agents, by what they call themselves."""
+
+from agyproxy.acp.middleware import Middleware
+from agyproxy.acp.requests import InitializeResult
+
+
+def is_kernel(agent: InitializeResult) -> bool:
+    """Whether this is `agy_acp_server`."""
+    return agent.name == "antigravity-acp"
+
+
+def is_cli(agent: InitializeResult) -> bool:
+    """Whether this is `agy acp`, a different program with different defects."""
+    return agent.name == "Antigravity ACP Server"
+
+
+class KernelFix(Middleware):
+    """Middleware whose handlers run only for Google's kernel, and only on ACP version 1."""
+
+    def applies(self) -> bool:
+        return is_kernel(self.view.agent) and self.view.protocol_version == 1

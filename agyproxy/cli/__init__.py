@@ -1,0 +1,7 @@
+"""The command line. Each command is a module here, and fixes add more by entry points."""
+
+from agyproxy.cli._root import main
+from agyproxy.cli._running import run
+from agyproxy.cli._settings import agent_command
+
+__all__ = ["agent_command", "main", "run"]
