@@ -1,0 +1,99 @@
+"""The kernel fails to start for a few known reasons, and says little about any of them."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import attrs
+import trio
+
+from agyproxy import (
+    AgentMessageChunk,
+    Exit,
+    Forward,
+    Initialize,
+    InitializeResult,
+    Launch,
+    OpenSession,
+    OpenSessionResult,
+    Place,
+    RpcError,
+    on,
+)
+from agyproxy.antigravity import KernelFix, is_kernel
+from antigravity_fix_startup import explanations, unpacked
+
+_HARNESS_VARIABLE = "ANTIGRAVITY_HARNESS_PATH"
+_HARNESS_NAMES = ("localharness_external", "localharness")
+
+
+class Startup(KernelFix):
+    """Help the kernel find its harness, correct its handshake, and explain a failed start."""
+
+    place = Place.AGENT
+    #: On Windows the kernel unpacks itself into TEMP, and leaves that behind when it is killed.
+    leaks_temp_files = sys.platform == "win32"
+
+    def __init__(self) -> None:
+        self._launched_kernel = False
+        self._temp: Path | None = None
+
+    async def launch(self, launch: Launch) -> Launch:
+        program = shutil.which(launch.argv[0], path=launch.env.get("PATH")) or launch.argv[0]
+        real = Path(os.path.realpath(program))  # noqa: ASYNC240  # Quicker than a thread.
+        self._launched_kernel = real.name.startswith("agy_acp_server")
+        if not self._launched_kernel:
+            return launch
+        if not launch.env.get(_HARNESS_VARIABLE) and (harness := _harness_beside(real)):
+            launch = launch.with_env(**{_HARNESS_VARIABLE: str(harness)})
+        if self.leaks_temp_files:
+            self.start_soon(trio.to_thread.run_sync, unpacked.sweep)
+            self._temp = unpacked.new_folder()
+            launch = launch.with_env(TEMP=str(self._temp), TMP=str(self._temp))
+        return launch
+
+    async def exited(self, exit: Exit) -> Exit:
+        if self._temp:
+            await trio.to_thread.run_sync(unpacked.clear, self._temp)
+        explanation = explanations.of_exit(exit, self._launched_kernel)
+        return attrs.evolve(exit, explanation=explanation) if explanation else exit
+
+    @on
+    async def initialize(
+        self, request: Initialize, forward: Forward[Initialize, InitializeResult]
+    ) -> InitializeResult:
+        result = await forward(request)
+        # An answer in the shape of version 2 has no `agentInfo`, so it isn't taken for the kernel.
+        if not is_kernel(result):
+            return result
+        # Editors only close a session if they are told that they can. The proxy does the closing.
+        capabilities = dict(result.agent_capabilities)
+        sessions = capabilities.get("sessionCapabilities") or {}
+        capabilities["sessionCapabilities"] = sessions | {"close": sessions.get("close") or {}}
+        # The kernel echoes whichever version it is asked for, and then speaks version 1.
+        return attrs.evolve(result, protocol_version=1, agent_capabilities=capabilities)
+
+    @on
+    async def open(
+        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
+    ) -> OpenSessionResult:
+        try:
+            return await forward(request)
+        except RpcError as error:
+            if "Could not find default localharness" in str(error.detail("details")):
+                raise RpcError(explanations.NO_HARNESS, data={"kind": "no_harness"}) from None
+            raise
+
+    @on
+    def failed_turn(self, chunk: AgentMessageChunk) -> None:
+        failed = chunk.text.startswith("Agent execution error: ") and self.session(chunk).turn
+        if failed and explanations.lacks_certificates(chunk.text):
+            self.tell(chunk.session_id, explanations.NO_CERTIFICATES, "error")
+
+
+def _harness_beside(kernel: Path) -> Path | None:
+    """Only there: a harness from another folder could be of another version."""
+    suffix = ".exe" if kernel.suffix == ".exe" else ""
+    files = (kernel.with_name(name + suffix) for name in _HARNESS_NAMES)
+    return next((file for file in files if file.is_file()), None)
