@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Self
 
 import attrs
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
 
 from agyproxy import paths
 from agyproxy.antigravity import channels
 from agyproxy.antigravity.machine import Machine
+from agyproxy.cli._settings import current_settings
 from agyproxy.editors import files
 from agyproxy.editors.files import Change
 from agyproxy.errors import UserError
@@ -21,34 +20,35 @@ class Choice:
     binary_path: Path | None = None
 
     @classmethod
-    def current(cls, machine: Machine) -> Self:
-        saved = _parse(files.read(config_file()) or "")
-        channel = machine.environ.get("AGYPROXY_CHANNEL") or saved.get("channel", "auto")
-        binary = machine.environ.get("AGYPROXY_BINARY_PATH") or saved.get("binary_path")
-        return cls(str(channel), Path(str(binary)) if binary else None)
+    def current(cls) -> Self:
+        general = current_settings().general
+        return cls(general.channel, general.binary_path)
 
     def select(self, machine: Machine) -> channels.Selection:
         return channels.select(self.channel, self.binary_path, machine)
 
     def saving(self) -> Change:
         """The change to `config.toml` that makes this the default."""
-        before = files.read(config_file())
-        config = _parse(before or "")
+        import tomlkit
+
+        file = paths.config_dir() / "config.toml"
+        before = files.read(file)
+        text = (before or "").removeprefix("\ufeff")
+        try:
+            config = tomlkit.parse(text)
+        except ValueError as error:
+            raise UserError(f"Can't read {file}: {error}.") from None
+        if "binary-path" in config:
+            config["binary_path"] = config.pop("binary-path")
         values = {"channel": self.channel, "binary_path": self.binary_path}
         for key, value in values.items():
             if value is None:
                 config.pop(key, None)
             elif config.get(key) != str(value):
                 config[key] = str(value)
-        return Change(config_file(), before, tomlkit.dumps(config))
-
-
-def config_file() -> Path:
-    return paths.config_dir() / "config.toml"
-
-
-def _parse(text: str) -> tomlkit.TOMLDocument:
-    try:
-        return tomlkit.parse(text.removeprefix("\ufeff"))
-    except TOMLKitError as error:
-        raise UserError(f"{config_file()}: {error}") from None
+        after = tomlkit.dumps(config)
+        if after == text:
+            return Change(file, before, before)
+        if "\r\n" in text:
+            after = after.replace("\r\n", "\n").replace("\n", "\r\n")
+        return Change(file, before, (before or "").removesuffix(text) + after)

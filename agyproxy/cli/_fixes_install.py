@@ -18,6 +18,7 @@ import click
 
 from agyproxy.antigravity.machine import Machine
 from agyproxy.cli._origin import FIX_PREFIX, Origin, find_uv, is_temporary
+from agyproxy.cli._settings import current_settings
 from agyproxy.errors import UserError, unknown
 
 _GROUPS = ("agyproxy.middleware", "agyproxy.commands")
@@ -81,6 +82,10 @@ def remove(names: Sequence[str]) -> None:
             raise UserError(f"{plugin.name} needs {min(needed)}. Remove both, or neither.")
     _run_installer("uninstall", sorted(doomed))
     click.echo(f"Removed {', '.join(names)}. Restart the agent in your editor.")
+    try:
+        _ = current_settings().plugins
+    except UserError as error:
+        click.echo(f"agyproxy won't start until you correct its settings: {error}", err=True)
 
 
 def our_fixes() -> list[str]:

@@ -193,6 +193,6 @@ def confirm(question: str, *, default: bool = False) -> bool:
 
 def _in_use(machine: Machine) -> Program | None:
     try:
-        return Choice.current(machine).select(machine).program
+        return Choice.current().select(machine).program
     except UserError:
         return None

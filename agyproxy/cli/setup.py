@@ -141,11 +141,11 @@ class Setup:
     def _choice(self, channel: str | None, binary_path: Path | None) -> Choice:
         if binary_path:
             return Choice(channel or "auto", binary_path)
-        current = Choice.current(self.machine)
+        current = Choice.current()
         choice = attrs.evolve(current, channel=channel or current.channel)
         if current.binary_path and not self.machine.environ.get("AGYPROXY_BINARY_PATH"):
             other_program = (choice.channel == "kernel") != (current.channel == "kernel")
-            if other_program or not os.path.exists(os.path.expanduser(current.binary_path)):
+            if other_program or not os.path.exists(current.binary_path):
                 return Choice(choice.channel)
         return choice
 

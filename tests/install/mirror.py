@@ -5,11 +5,14 @@ import gzip
 import hashlib
 import io
 import json
+import shlex
+import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agyproxy.antigravity import hardware
+from agyproxy.testing import SIMULATED_KERNEL
 
 KERNEL, HARNESS = "agy_acp_server.par", "localharness_external"
 
@@ -91,3 +94,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def simulated_kernel_archive(version, *flags):
+    """A release whose kernel is the simulated one, as strict about its launch as the real one."""
+    command = shlex.join([*SIMULATED_KERNEL, "--platform", sys.platform, "--check-harness", *flags])
+    return kernel_archive(version, f'#!/bin/sh\nexec {command} --argv0 "$0" "$@"\n')

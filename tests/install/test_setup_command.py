@@ -132,6 +132,13 @@ def test_the_saved_channel_outlasts_a_kernel_that_comes_later(home):
     assert saved()["channel"] == "kernel"
 
 
+def test_saving_the_channel_keeps_a_bom_and_line_ends(home):
+    config = paths.private_dir(paths.config_dir()) / "config.toml"
+    config.write_bytes(b'\xef\xbb\xbfmodel = "m"\r\n')
+    setup("zed", "--yes")
+    assert config.read_bytes() == b'\xef\xbb\xbfmodel = "m"\r\nchannel = "kernel"\r\n'
+
+
 def test_a_program_on_the_shells_path_is_saved_for_the_editor(home):
     agy = program(home / "bin/agy")
     setup("zed", "--yes")
