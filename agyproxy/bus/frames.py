@@ -136,6 +136,6 @@ def salvage(line: bytes) -> Iterator[JSON]:
         if head:
             members = head[1] + b'"%s":null' % (head[2] or b"") + (tail[0] if tail else b"")
             try:
-                yield json.loads(b"{%s}" % members)
+                yield json.loads((b"{%s}" % members).decode(errors="replace"))
             except ValueError:
                 continue

@@ -14,6 +14,9 @@ from agyproxy.bus.observer import Observer
 if TYPE_CHECKING:
     from agyproxy.bus.requests import Errand
 
+#: Whoever feeds a link pauses while its peer has this many bytes still to take.
+MAX_BACKLOG_BYTES = 2**20
+
 
 @attrs.define(eq=False)
 class Call:
@@ -88,6 +91,10 @@ class Link:
         if call:
             call.finish(outcome)
         return call
+
+    @property
+    def has_room(self) -> bool:
+        return self.backlog <= MAX_BACKLOG_BYTES
 
     @property
     def owes_answers(self) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, TypeVarTuple
 
 import attrs
+import trio
 
-from agyproxy.bus.messages import Notification, Request
+from agyproxy.bus.messages import Notification, Request, Side
 from agyproxy.bus.timers import Timer
 
 if TYPE_CHECKING:
@@ -82,6 +83,15 @@ class Middleware:
     def send(self, notification: Notification) -> None:
         """Send a notification of your own. It enters the chain at this middleware's position."""
         self._stage.send(notification)
+
+    async def room_toward(self, side: Side) -> None:
+        """Wait until the peer at `side` has taken most of what it was sent. Always a checkpoint.
+
+        `send` never waits, so call this now and then when you send a great deal.
+        """
+        await trio.lowlevel.checkpoint()
+        link = self._stage.chain.ways[side].link
+        await link.wait_until(lambda: link.has_room)
 
     async def request(self, request: Request[_Result]) -> _Result:
         """Send a request of your own from this position. It behaves like `forward`."""

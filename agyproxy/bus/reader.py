@@ -35,8 +35,6 @@ log = logging.getLogger("agyproxy")
 #: How many scheduler ticks a request or answer gets to leave the chain before the next message
 #: starts. A handler that waits longer is taken to hold it on purpose.
 HEAD_START_TICKS = 64
-#: Reading pauses while the far side has this many bytes still to take.
-MAX_BACKLOG_BYTES = 2**20
 MAX_REQUESTS_IN_FLIGHT = 4096
 _READ_BYTES = 2**18
 
@@ -70,7 +68,7 @@ class Reader:
     async def _wait_for_room(self) -> None:
         near, far = self._link, self._way.link
         # What a peer that has ended left in its pipe is bounded, and may hold its last answers.
-        await far.wait_until(lambda: far.backlog <= MAX_BACKLOG_BYTES or near.ended.is_set())
+        await far.wait_until(lambda: far.has_room or near.ended.is_set())
         # Our answers to a peer that never reads need a bound too. It is high, because a peer
         # may well stop reading until it has written one large message.
         await near.wait_until(lambda: near.backlog <= 2 * MAX_LINE_BYTES)
