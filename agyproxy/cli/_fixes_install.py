@@ -46,14 +46,17 @@ def add(names: Sequence[str], source: str | None) -> None:
                 error = unknown("fix", name, our_fixes())
                 raise UserError(f"{error} For someone else's, give a path, a URL or NAME==VERSION.")
             ours.append(name)
-        elif _is_ours(_name(argument)) and not re.search(r"[@/\\]|\.whl$|\.tar\.gz$", argument):
+        elif _name(argument) in _our_names() and not re.search(
+            r"[@/\\]|\.whl$|\.tar\.gz$", argument
+        ):
             raise UserError(f"{_name(argument)} is on no index. Give its name with no version.")
         else:
             specs.append(argument)
     wanted = [name for name in missing_fixes() if name in ours or not names]
+    # Even with nothing wanted: an earlier run may have stopped before the dependencies.
+    install(wanted, specs, source)
     if wanted or specs:
-        install(wanted, specs, source)
-        click.echo(f"Installed {', '.join([*wanted, *specs])}. Restart the agent in your editor.")
+        click.echo("Done. Restart the agent in your editor.")
     else:
         click.echo("Already installed.")
 
@@ -101,24 +104,29 @@ def missing_fixes() -> list[str]:
 
 def install(fixes: Sequence[str], specs: Sequence[str] = (), source: str | None = None) -> None:
     """Install our `fixes` and other people's `specs`, with all that they need."""
-    before = set(map(_name_of, _plugins()))
-    tried: set[str] = set()
-    while fixes or specs:
-        arguments = []
-        if fixes:
-            origin = Origin.named(source) if source else Origin.of_core()
-            arguments = [word for name in fixes for word in origin.fix(name)]
-        _run_installer("install", ["--no-deps", *arguments, *(["--", *specs] if specs else [])])
-        tried.update(fixes)
-        needed = set(map(_name, _plugin_requirements()))
-        fixes = [
-            name for name in missing_fixes() if FIX_PREFIX + name in needed and name not in tried
-        ]
-        if specs and before.issuperset(map(_name_of, _plugins())):
+    if specs:
+        click.echo(f"Installing {', '.join(specs)}...")
+        before = set(map(_name_of, _plugins()))
+        _run_installer("install", ["--no-deps", "--", *specs])
+        if before.issuperset(map(_name_of, _plugins())):
             click.echo("No new fix has appeared: that was an update, or not a fix.", err=True)
-        specs = ()
-    if libraries := sorted({each for each in _plugin_requirements() if not _is_ours(_name(each))}):
+    asked, tried = set(fixes), set[str]()
+    while True:
+        needed = asked | {_name(each).removeprefix(FIX_PREFIX) for each in _our_requirements()}
+        if not (batch := [name for name in missing_fixes() if name in needed - tried]):
+            break
+        origin = Origin.named(source) if source else Origin.of_core()
+        arguments = [word for name in batch for word in origin.fix(name)]
+        click.echo(f"Installing {', '.join(batch)}. Each can take a few seconds...")
+        _run_installer("install", ["--no-deps", *arguments])
+        tried.update(batch)
+    if libraries := sorted(set(_plugin_requirements()).difference(_our_requirements())):
         _run_installer("install", ["--", *libraries])
+
+
+def _our_requirements() -> list[str]:
+    ours = _our_names()
+    return [each for each in _plugin_requirements() if _name(each) in ours]
 
 
 def _plugins() -> list[metadata.Distribution]:
@@ -156,8 +164,8 @@ def _name_of(distribution: metadata.Distribution) -> str:
     return _name(distribution.name or "")
 
 
-def _is_ours(name: str) -> bool:
-    return name == "agyproxy" or name in (FIX_PREFIX + fix for fix in our_fixes())
+def _our_names() -> set[str]:
+    return {"agyproxy", *(FIX_PREFIX + fix for fix in our_fixes())}
 
 
 def _run_installer(action: str, arguments: Sequence[str]) -> None:

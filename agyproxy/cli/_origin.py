@@ -75,9 +75,10 @@ class Origin:
                     f"Can't find {distribution} at {place}. Say where it is with `agyproxy fixes "
                     "add --from SOURCE`: a git URL, a clone, or a folder of wheels."
                 )
+        # No `NAME @` in front: pip 23 refuses that for a `git+file` URL.
         if self.url.endswith(".whl"):
-            return [f"{distribution} @ {self.url.rpartition('/')[0]}/{wheel}"]
-        return [f"{distribution} @ {self.url}#subdirectory={inside}"]
+            return [f"{self.url.rpartition('/')[0]}/{wheel}"]
+        return [f"{self.url}#subdirectory={inside}"]
 
 
 def launcher(machine: Machine) -> tuple[str, ...]:

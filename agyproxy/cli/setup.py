@@ -113,7 +113,6 @@ class Setup:
         if not self.download:
             click.echo("Install them with `agyproxy fixes add`.")
         elif self.agreed("Install them?"):
-            click.echo("Installing them...")
             _fixes_install.install(missing)
 
     def provide_program(

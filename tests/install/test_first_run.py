@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -72,7 +73,9 @@ def git_url(run, tmp_path):
 
 
 def every_fix():
-    return {file.parent.name for file in ROOT.glob("fixes/*/pyproject.toml")}
+    projects = [tomllib.loads(file.read_text()) for file in ROOT.glob("fixes/*/pyproject.toml")]
+    groups = [each["project"].get("entry-points", {}) for each in projects]
+    return {name for group in groups for name in group.get("agyproxy.middleware", ())}
 
 
 def test_from_this_environment(set_up_and_prompt):

@@ -97,6 +97,15 @@ def test_someone_elses_fix_does_not_pull_ours_from_the_index(fixes):
 
 
 @pytest.mark.parametrize("fixes", ["uv"], indirect=True)
+def test_a_second_run_completes_one_that_failed(fixes, tmp_path):
+    next((tmp_path / "index").glob("library-*")).unlink()
+    with pytest.raises(UserError, match="installer failed"):
+        fixes("add", "one")
+    wheel(tmp_path / "index", "library")
+    assert fixes("add", "one") == {"agyproxy", "one", "library"}
+
+
+@pytest.mark.parametrize("fixes", ["uv"], indirect=True)
 def test_a_mistyped_or_versioned_name_is_not_looked_up(fixes):
     with pytest.raises(UserError, match="nearest is 'one'"):
         fixes("add", "antigravity-fix-onne")
@@ -110,9 +119,9 @@ def test_where_a_fix_is_for_each_kind_of_origin(tmp_path):
     assert clone.fix("one") == [str(folder)]
     assert Origin(clone.url, editable=True).fix("one") == ["--editable", str(folder)]
     assert Origin("git+https://host.invalid/repo@abc", "python").fix("one") == [
-        "antigravity-fix-one @ git+https://host.invalid/repo@abc#subdirectory=python/fixes/one"
+        "git+https://host.invalid/repo@abc#subdirectory=python/fixes/one"
     ]
     (remote,) = Origin("https://host.invalid/v1/agyproxy-1-py3-none-any.whl").fix("one")
-    assert remote.startswith("antigravity-fix-one @ https://host.invalid/v1/antigravity_fix_one-")
+    assert remote.startswith("https://host.invalid/v1/antigravity_fix_one-")
     with pytest.raises(UserError, match="--from SOURCE"):
         clone.fix("two")
