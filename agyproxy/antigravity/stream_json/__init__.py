@@ -1,0 +1,1 @@
+"""An ACP agent over the headless mode of Google's `agy`."""

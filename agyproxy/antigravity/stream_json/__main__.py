@@ -1,0 +1,20 @@
+"""`python -m agyproxy.antigravity.stream_json PATH_OF_AGY`: the agent, on stdio."""
+
+import os
+import sys
+
+import trio
+
+from agyproxy.antigravity.stream_json.server import Server
+from agyproxy.transports.log import log_to_stderr
+from agyproxy.transports.stdio import Stdio
+
+
+async def main(program: str) -> None:
+    await Server([program], os.environ, log_to_stderr().write).serve(Stdio().stream)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("usage: python -m agyproxy.antigravity.stream_json PATH_OF_AGY")
+    trio.run(main, sys.argv[1])
