@@ -1,5 +1,6 @@
 """Parse JSON with comments and trailing commas, remembering where everything is."""
 
+import functools
 import json
 import re
 from typing import Any
@@ -47,6 +48,7 @@ class Item:
     comma: int | None = None
 
 
+@functools.lru_cache(maxsize=4)  # An edit looks several things up in one text.
 def parse(text: str, *, json5: bool = False) -> Node | None:
     """The document's value, or None if it holds only blanks and comments."""
     parser = _Parser(text, json5)

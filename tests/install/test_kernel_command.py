@@ -184,7 +184,7 @@ def test_an_interrupted_download_or_install_leaves_a_working_kernel(mirror, monk
         st.lists(st.integers(0, 19_000) | st.just(0), max_size=6),
         st.booleans(),
         st.booleans(),
-        st.sampled_from(range(0, 190, 3)),
+        st.sampled_from(range(140)),
     )
     def check(cuts, ranges, compress, lines):
         with tempfile.TemporaryDirectory() as home:
