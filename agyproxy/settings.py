@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import attrs
 
@@ -19,6 +19,9 @@ from agyproxy.bus.loading import Plugin
 from agyproxy.bus.options import Text, build_options, from_environment
 from agyproxy.errors import UserError, unknown
 from agyproxy.transports.launch import Launch
+
+if TYPE_CHECKING:
+    from agyproxy.recording import RecordingFile
 
 ENTRY_POINT_GROUP = "agyproxy.middleware"
 MAX_CONFIG_BYTES = 2**20
@@ -35,6 +38,7 @@ class General:
     binary_path: Path | None = None
     model: str | None = None
     effort: str | None = None
+    record: Path | None = None
 
 
 @attrs.frozen(slots=False)
@@ -129,8 +133,21 @@ class Settings:
     def proxy(self, *more: Middleware, **arguments: Any) -> Proxy:
         """A proxy with these settings and `more` middleware. `arguments` go to `Proxy`."""
         arguments.setdefault("launch", self.launch)
-        preferences = Preferences(self.general.model, self.general.effort)
-        return Proxy([*self.middleware(), *more], preferences=preferences, **arguments)
+        arguments.setdefault("preferences", Preferences(self.general.model, self.general.effort))
+        middleware = [*self.middleware(), *more]
+        if self.general.record is None or "observer" in arguments:
+            return Proxy(middleware, **arguments)
+        from agyproxy.recording import Recorder
+
+        return Recorder(self._recording.append).proxy(middleware, **arguments)
+
+    @functools.cached_property
+    def _recording(self) -> "RecordingFile":
+        """One open file, however many proxies there are."""
+        from agyproxy.recording import RecordingFile
+
+        assert self.general.record
+        return RecordingFile(self.general.record)
 
 
 def _read_config(named: Path | None) -> tuple[dict[str, Any], Path]:
@@ -160,8 +177,12 @@ def _anchored(general: General, base: Path | None) -> General:
             raise UserError(f"A path in an AGYPROXY_ variable must be absolute, and {path} is not.")
         return (base or Path()) / path
 
-    binary_path = general.binary_path and anchor(general.binary_path)
-    return attrs.evolve(general, load=tuple(map(anchor, general.load)), binary_path=binary_path)
+    return attrs.evolve(
+        general,
+        load=tuple(map(anchor, general.load)),
+        binary_path=general.binary_path and anchor(general.binary_path),
+        record=general.record and anchor(general.record),
+    )
 
 
 def _parse_assignments(assignments: Sequence[str]) -> dict[str, dict[str, object]]:

@@ -52,6 +52,7 @@ def settings_flags(function: _Function) -> _Function:
         many("--load", type=_FILE, metavar="FILE.py", help="Add the middleware in a file."),
         many("--set", "assignments", metavar="FIX.KEY=VALUE", help="Set an option."),
         flag("--config", type=_FILE, metavar="FILE", help="Read this file, not config.toml."),
+        flag("--record", type=_FILE, metavar="FILE", help="Append all messages to a recording."),
         flag("--channel", metavar="auto|kernel|cli|stream-json", help="How to reach Antigravity."),
         flag("-b", "--binary-path", type=_FILE, help="Google's program, if it isn't found."),
         flag("-m", "--model", metavar="ID", help="The model of new sessions."),

@@ -1,0 +1,86 @@
+"""Comparing what two runs sent. No I/O happens here."""
+
+import collections
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from agyproxy.acp.parts import dig
+from agyproxy.recording.file import Event
+
+_Lane = tuple[str, str | None]
+
+
+@attrs.frozen
+class Difference:
+    """Where `peer` was sent the messages `recorded`, it is now sent `replayed`."""
+
+    peer: str
+    session: str | None
+    recorded: Sequence[Any]
+    replayed: Sequence[Any]
+
+
+def session_of(frame: Event) -> str | None:
+    session = dig(frame, "params", "sessionId")
+    return session if isinstance(session, str) else None
+
+
+def compare(recorded: Iterable[Event], replayed: Iterable[Event]) -> Iterator[Difference]:
+    old, new = _lanes(recorded), _lanes(replayed)
+    for lane in dict.fromkeys([*old, *new]):
+        keys = [list(map(_key, each[lane])) for each in (old, new)]
+        if keys[0] == keys[1]:
+            continue
+        for tag, i, j, k, m in difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
+            if tag != "equal" and keys[0][i:j] != keys[1][k:m]:
+                yield Difference(*lane, old[lane][i:j], new[lane][k:m])
+
+
+def _lanes(events: Iterable[Event]) -> dict[_Lane, list[Event]]:
+    """What each peer was sent, by session, since only that order is promised.
+
+    Request ids and the cuts between text chunks are accidents of timing, and are left out.
+    """
+    lanes = collections.defaultdict[_Lane, list[Event]](list)
+    asked: dict[tuple[str, str], str | None] = {}
+    for event in events:
+        frame = event.get("frame", {})
+        request = (event.get("peer", ""), repr(frame.get("id")))
+        if event["event"] == "received" and "method" in frame:
+            asked[request] = session_of(frame)
+        elif event["event"] == "sent":
+            session = session_of(frame) if "method" in frame else asked.pop(request, None)
+            accidents = ("jsonrpc", "id") if "method" in frame else ("jsonrpc",)
+            lanes[event["peer"], session].append({k: frame[k] for k in frame if k not in accidents})
+    for lane, frames in lanes.items():
+        lanes[lane] = _joined(frames)
+    return lanes
+
+
+def _joined(frames: list[Event]) -> list[Event]:
+    groups: list[tuple[Event, list[str]]] = []
+    for frame in frames:
+        text = dig(frame, "params", "update", "content", "text")
+        if not isinstance(text, str):
+            groups.append((frame, []))
+        elif groups and groups[-1][1] and groups[-1][0] == _with_text(frame, ""):
+            groups[-1][1].append(text)
+        else:
+            groups.append((_with_text(frame, ""), [text]))
+    return [_with_text(frame, "".join(texts)) if texts else frame for frame, texts in groups]
+
+
+def _with_text(chunk: Event, text: str) -> Event:
+    update = chunk["params"]["update"]
+    update = update | {"content": update["content"] | {"text": text}}
+    return chunk | {"params": chunk["params"] | {"update": update}}
+
+
+def _key(frame: Event) -> str:
+    # A loopback server gets another port each time.
+    return re.sub(r"(?<=//127\.0\.0\.1:)\d+", "", json.dumps(frame, sort_keys=True))
