@@ -10,12 +10,13 @@ import click
 from agyproxy.acp.middleware import Middleware
 from agyproxy.bus import in_order
 from agyproxy.cli._fixes_install import add, remove
+from agyproxy.cli._fixes_new import new
 from agyproxy.cli._root import NO_FIXES
 from agyproxy.cli._settings import current_settings, settings_flags
 from agyproxy.settings import Settings
 
 
-@click.group(invoke_without_command=True, commands=[add, remove])
+@click.group(invoke_without_command=True, commands=[add, new, remove])
 @settings_flags
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
