@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 
+RESTART_FIRST = "restart_first"
+
 
 class Place(enum.IntEnum):
     """The stretches of the chain, from the editor to the agent."""
@@ -122,6 +124,15 @@ class Middleware(bus.Middleware):
         Requests in flight fail with "The agent was restarted: `reason`."
         """
         await self._supervisor.restart(reason)
+
+    def restart_first(self, reason: str) -> bus.RpcError:
+        """The error to raise, on the agent's side of recovery, if a request needs a new agent.
+
+        Recovery lets running work end, restarts the agent, and sends the request down the chain
+        again. So raise it only for a request that has had no effect.
+        """
+        data = {"kind": RESTART_FIRST, "reason": reason}
+        return bus.RpcError(f"The agent has to be restarted: {reason}.", data=data)
 
     def keeping_agent(self) -> contextlib.AbstractContextManager[None]:
         """A block during which restarts wait."""

@@ -1,6 +1,7 @@
 """Starting the agent again after it has died, and restoring its sessions on demand."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ import attrs
 import trio
 
 from agyproxy.acp.choices import Choice, Choices
-from agyproxy.acp.middleware import Middleware, Place
+from agyproxy.acp.middleware import RESTART_FIRST, Middleware, Place
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
@@ -38,6 +39,7 @@ _Result = TypeVar("_Result")
 CRASH_LOOP = 5
 CRASH_LOOP_SECONDS = 60
 _FIRST_BACK_OFF_SECONDS = 0.5
+_RESTARTS_PER_REQUEST = 8
 
 
 @attrs.define(eq=False, repr=False)
@@ -98,7 +100,9 @@ class Recovery(Middleware):
         self._queues = collections.defaultdict[str | None, trio.StrictFIFOLock](trio.StrictFIFOLock)
         self._crashes = 0
         self._last_crash = (-math.inf, "")
-        self._in_flight = 0
+        self._in_flight = self._awaiting_restart = 0
+        self._quieter = trio.lowlevel.ParkingLot()
+        self._restart_queue = trio.StrictFIFOLock()
         self._idle: Timer | None = None
 
     def applies(self) -> bool:
@@ -119,17 +123,53 @@ class Recovery(Middleware):
             return await forward(request)
         self._in_flight += 1
         try:
-            if not await self._wait_until_ready(request):
-                return PromptResult(stop_reason="cancelled")
-            forward.pin()
-            if isinstance(request, Initialize):
-                return await self._first_greeting(request, forward)
-            result = await self._forward_and_remember(request, forward)
-            self._crashes = 0
-            return result
+            for _ in range(_RESTARTS_PER_REQUEST):
+                try:
+                    return await self._deliver(request, forward)
+                except RpcError as error:
+                    if error.frame or error.detail("kind") != RESTART_FIRST:
+                        raise
+                    reason = error.detail("reason")
+                with contextlib.ExitStack() as stack:
+                    if isinstance(request, Prompt):
+                        stack.enter_context(self.turn.until_cancelled())
+                    await self._restart_when_quiet(reason)
+                if isinstance(request, Prompt) and self.turn.cancelled:
+                    return PromptResult(stop_reason="cancelled")
+            return await self._deliver(request, forward)
         finally:
             self._in_flight -= 1
+            if self._quieter:
+                self._quieter.unpark_all()
             self._watch_for_idleness()
+
+    async def _deliver(self, request: Request[Any], forward: Forward[Any, Any]) -> Any:
+        if not await self._wait_until_ready(request):
+            return PromptResult(stop_reason="cancelled")
+        forward.pin()
+        if isinstance(request, Initialize):
+            return await self._first_greeting(request, forward)
+        result = await self._forward_and_remember(request, forward)
+        self._crashes = 0
+        return result
+
+    async def _restart_when_quiet(self, reason: str) -> None:
+        """Restart the present agent once every request in flight is waiting for just that."""
+        life = self._supervisor.life
+        self._awaiting_restart += 1
+        self._quieter.unpark_all()
+        try:
+            # Those who wait leave in the order in which they came.
+            async with self._restart_queue:
+                while life and life is self._supervisor.life:
+                    if self._in_flight > self._awaiting_restart:
+                        await self._quieter.park()
+                    elif busy := [each for each in self.view.sessions.values() if each.busy]:
+                        await busy[0].settled()
+                    else:
+                        await self.restart_agent(reason)
+        finally:
+            self._awaiting_restart -= 1
 
     @on
     def any_update(self, update: Update) -> Update | None:
@@ -287,7 +327,7 @@ class Recovery(Middleware):
                 request: Request[Any] = choice
                 actual.note(choice, await self.request(request))
             except RpcError as error:
-                if error.detail("kind") == "agent_exited":
+                if error.detail("kind") in ("agent_exited", RESTART_FIRST):
                     raise
                 problem = f"its {setting} could not be set to {wanted.value(setting)} again"
                 del wanted.by_setting[setting]
