@@ -1,0 +1,155 @@
+"""`nox` runs the checks and the tests. `nox -l` lists the slower sessions too."""
+
+import shutil
+import tomllib
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests", "build"]
+
+FIXES = sorted(path.parent for path in Path("fixes").glob("*/pyproject.toml"))
+PACKAGES = {fix: "antigravity_fix_" + fix.name.replace("-", "_") for fix in FIXES}
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+#: All that a fix may import of the core.
+PUBLIC_MODULES = [
+    "agyproxy",
+    "agyproxy.acp.client",
+    "agyproxy.antigravity",
+    "agyproxy.antigravity.tool_filter",
+    "agyproxy.bus",
+    "agyproxy.cli",
+    "agyproxy.errors",
+    "agyproxy.paths",
+    "agyproxy.settings",
+    "agyproxy.testing",
+    "agyproxy.testing.kernel",
+    "agyproxy.transports.log",
+    "agyproxy.transports.loopback",
+]
+
+
+def install(session, *groups, editable=True):
+    """Install the core, every fix and some dependency groups. uv does that in seconds."""
+    session.install("uv")
+    projects = [part for path in (".", *FIXES) for part in ["-e"] * editable + [f"./{path}"]]
+    requirements = nox.project.dependency_groups(PROJECT, *groups)
+    options = ["--quiet", "--no-sources", "--compile-bytecode"]
+    options += [] if editable else ["--reinstall"]
+    session.run_install("uv", "pip", "install", *options, *projects, *requirements)
+
+
+def install_node_packages(session):
+    if not shutil.which("npm"):
+        session.warn("There is no npm, so whatever needs Node.js is skipped.")
+        return
+    options = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts", "--silent"]
+    with session.chdir("tests/node"):
+        session.run_install("npm", "install", *options, external=True)
+
+
+@nox.session
+def lint(session):
+    """ruff on everything, strict mypy on the source for three platforms, and import rules."""
+    install(session, "lint", "test")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    sources = ["agyproxy", *(str(fix / package) for fix, package in PACKAGES.items())]
+    for platform in ("linux", "darwin", "win32"):
+        session.run("mypy", "--platform", platform, *sources)
+    rules = Path(session.create_tmp(), "imports.toml")
+    rules.write_text(import_rules(), encoding="utf-8")
+    session.run("lint-imports", "--config", str(rules), "--no-cache")
+
+
+@nox.session
+def tests(session):
+    """Every test that needs no engine. Arguments after `--` go to pytest."""
+    install(session, "test")
+    install_node_packages(session)
+    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--quiet"]))
+
+
+@nox.session
+def build(session):
+    """Build every source distribution, and its wheel from it, into dist/."""
+    session.install("uv")
+    session.run("uv", "build", "--all-packages", "--quiet", "--out-dir", "dist")
+
+
+@nox.session
+def engine(session):
+    """The tests on Google's real engine."""
+    install(session, "test")
+    install_node_packages(session)
+    session.run("python", "-m", "tests.engine", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Compare agyproxy with an empty Node relay, and measure how it scales."""
+    install(session, "test", editable=False)
+    install_node_packages(session)
+    session.run("python", "-m", "tests.bench", *session.posargs)
+
+
+@nox.session
+def soak(session):
+    """Drive real processes through many turns and faults. `-- --short` is the form for CI."""
+    install(session, "test")
+    session.run("python", "-m", "tests.soak", *session.posargs)
+
+
+@nox.session
+def live(session):
+    """List the fixes that your own signed-in kernel no longer needs. This spends quota."""
+    install(session, "test")
+    session.run("python", "-m", "tests.live", *session.posargs)
+
+
+def import_rules():
+    """import-linter's contracts. They are derived, so that a new fix needs no entry."""
+    packages = list(PACKAGES.values())
+    contracts = [
+        {
+            "name": "The core imports no fix",
+            "source_modules": ["agyproxy"],
+            "forbidden_modules": packages,
+        },
+        {
+            "name": "Imports point towards the bus",
+            "type": "layers",
+            "containers": ["agyproxy"],
+            "layers": ["cli", "settings", "antigravity", "acp", "transports", "bus", "errors"],
+        },
+        {
+            "name": "Fixes use only the public API",
+            "source_modules": packages,
+            "forbidden_modules": ["agyproxy"],
+            "allow_indirect_imports": "true",
+            "ignore_imports": [
+                f"{importer} -> {module}"
+                for package in packages
+                for importer in (package, f"{package}.**")
+                for module in PUBLIC_MODULES
+            ],
+            "unmatched_ignore_imports_alerting": "none",
+        },
+    ]
+    for fix, package in PACKAGES.items():
+        project = tomllib.loads((fix / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        allowed = [package, *(name.replace("-", "_") for name in project["dependencies"])]
+        contracts.append(
+            {
+                "name": f"{fix.name} imports only the fixes that it depends on",
+                "source_modules": [package],
+                "forbidden_modules": [other for other in packages if other not in allowed],
+                "allow_indirect_imports": "true",
+            }
+        )
+    lines = ["[tool.importlinter]", f"root_packages = {['agyproxy', *packages]!r}"]
+    for contract in contracts:
+        lines.append("[[tool.importlinter.contracts]]")
+        lines += [f"{key} = {value!r}" for key, value in ({"type": "forbidden"} | contract).items()]
+    return "\n".join(lines)
