@@ -1,0 +1,215 @@
+"""Cleaning streamed Markdown. There is no I/O here.
+
+Every decision rests on a bounded stretch of text before and after one character, and waits until
+that stretch has arrived. So the output doesn't depend on how the input is cut into chunks, and the
+work is linear in its length.
+"""
+
+import re
+from collections.abc import Callable
+
+from antigravity_fix_text.echo import MAX_BLOCK, Block, opens_block
+
+#: How far a decision may look back, and the longest run of backticks that counts as one.
+_CONTEXT = 48
+#: Longer chunks are taken in slices, which bounds the cost of copying what is left of one.
+_SLICE = 4096
+
+#: What to show for the text at a position, and where that text ends. None waits for more.
+_Step = tuple[str, int] | None
+#: A part of the Markdown: the characters that matter in it, and what to do at one.
+_Mode = tuple[re.Pattern[str], Callable[["TextFilter", str, int], _Step]]
+
+
+class TextFilter:
+    """Filters one stream of text, such as the replies of one turn."""
+
+    def __init__(self, *, latex: bool = True, mermaid: bool = True) -> None:
+        #: Whether the end of the text awaits a decision, which `flush` would force.
+        self.undecided = False
+        self._latex = latex
+        self._mermaid = mermaid
+        self._stops, self._step = _PROSE
+        #: The backticks or tildes that opened the present code.
+        self._marker = ""
+        self._marker_column = 0
+        self._before = "\n"
+        self._rest = ""
+        #: How much of `_rest` has been shown all the same.
+        self._shown = 0
+        self._block: Block | None = None
+        self._final = False
+        self._seeks_echoes = True
+
+    @property
+    def held(self) -> int:
+        """How many characters are being kept back."""
+        return self._block.size if self._block else len(self._rest) - self._shown
+
+    def feed(self, text: str) -> str:
+        """Take the next chunk, and return what can be shown now."""
+        if not (self.undecided or self._stops.search(text)):
+            self._before = (self._before + text)[-_CONTEXT:]
+            return text
+        if len(text) > _SLICE:
+            return "".join(self.feed(text[at : at + _SLICE]) for at in range(0, len(text), _SLICE))
+        output = ""
+        while text:
+            shown, text = self._gather(self._block, text) if self._block else self._scan(text)
+            output += shown
+        self.undecided = bool(self._rest or self._block)
+        return output
+
+    def flush(self) -> str:
+        """Return all that is held. More text may follow, and open code stays open."""
+        self._final = True
+        output = self._scan_without_echoes(str(self._block or ""))
+        self._final = self.undecided = False
+        return output
+
+    def _gather(self, block: Block, text: str) -> tuple[str, str]:
+        rest = block.take(text)
+        if block.closed:
+            self._block = None
+        elif block.size == MAX_BLOCK:
+            return self._scan_without_echoes(str(block)), rest
+        return "", rest
+
+    def _scan_without_echoes(self, text: str) -> str:
+        self._block, self._seeks_echoes = None, False
+        output, _ = self._scan(text)
+        self._seeks_echoes = True
+        return output
+
+    def _scan(self, text: str) -> tuple[str, str]:
+        """What can be shown, and the text from the start of an echo on, if there is one."""
+        text = self._before + self._rest + text
+        at, output = len(self._before), []
+        while found := self._stops.search(text, at):
+            start = found.start()
+            output.append(text[at:start])
+            if (step := self._step(self, text, start)) is None:
+                at = start
+                break
+            shown, at = step
+            output.append(shown)
+        else:
+            output.append(text[at:])
+            at = len(text)
+        self._before, rest = text[:at][-_CONTEXT:], text[at:]
+        # Backticks are never changed, so they needn't wait until their number is known.
+        early = rest if rest.startswith(("`", "~")) else ""
+        result = ("".join(output) + early)[self._shown :]
+        self._shown = len(early)
+        self._rest = "" if self._block else rest
+        return result, rest if self._block else ""
+
+    def _run(self, text: str, start: int) -> str | None:
+        """The run of equal characters at `start`, unless it may yet grow."""
+        ahead = text[start : start + _CONTEXT]
+        length = len(ahead) - len(ahead.lstrip(ahead[0]))
+        return None if length == len(ahead) < _CONTEXT and not self._final else ahead[:length]
+
+    def _in_prose(self, text: str, start: int) -> _Step:
+        character = text[start]
+        if character == "$":
+            if self._latex:
+                from antigravity_fix_text.latex import read_formula
+
+                return read_formula(text, start, final=self._final)
+        elif character in "<T":
+            opens = self._seeks_echoes and opens_block(text, start)
+            if opens:
+                self._block = Block()
+            if opens is not False:
+                return None
+        elif text[start - 1] != "\\":
+            return self._open_code(text, start)
+        return character, start + 1
+
+    def _open_code(self, text: str, start: int) -> _Step:
+        if (run := self._run(text, start)) is None:
+            return None
+        self._marker = run
+        if len(run) >= 3 and _follows(r"\n[-+*>\d.) \t]*", text, start):
+            self._stops, self._step = _FENCE_OPENING
+            self._marker_column = _column(text, start)
+        elif run[0] == "`":
+            self._stops, self._step = _SPAN
+            self._marker_column = 0
+        return run, start + len(run)
+
+    def _in_span(self, text: str, start: int) -> _Step:
+        if text[start] == "\n":
+            if _follows(r"\n[ \t\r]*", text, start):
+                self._stops, self._step = _PROSE
+            elif len(self._marker) >= 3 and _follows(r"```\w+\r?", text, start):
+                # The kernel joins replies, so a fence can start in the middle of a line.
+                return self._in_fence_opening(text, start)
+            return "\n", start + 1
+        if (run := self._run(text, start)) is None:
+            return None
+        if run == self._marker:
+            self._stops, self._step = _PROSE
+        elif len(run) >= 3 and _follows(r"\n[> \t]*", text, start):
+            # A fence ends the paragraph, so what opened the span was a stray backtick.
+            return self._open_code(text, start)
+        return run, start + len(run)
+
+    def _in_fence_opening(self, text: str, start: int) -> _Step:
+        if text[start] == "`":
+            return self._in_span(text, start)
+        is_mermaid = self._mermaid and _follows(r"[`~] ?[Mm]ermaid\s*", text, start)
+        self._stops, self._step = _DIAGRAM if is_mermaid else _FENCE
+        return "\n", start + 1
+
+    def _in_fence(self, text: str, start: int) -> _Step:
+        if (run := self._run(text, start)) is None:
+            return None
+        end = start + len(run)
+        if (
+            run.startswith(self._marker)
+            and _follows(r"\n[> \t]*", text, start)
+            and _column(text, start) < self._marker_column + 4
+            and not text[end : start + _CONTEXT][:1].isalnum()
+        ):
+            self._stops, self._step = _PROSE
+        return run, end
+
+    def _in_diagram(self, text: str, start: int) -> _Step:
+        if text[start] in "`~":
+            return self._in_fence(text, start)
+        if _follows(r"\n[> \t]*(?:graph|flowchart)", text, start):
+            self._stops, self._step = _FLOWCHART
+        return text[start], start + 1
+
+    def _in_flowchart(self, text: str, start: int) -> _Step:
+        from antigravity_fix_text.mermaid import MAX_STATEMENT, quote_labels
+
+        if text[start] in "`~":
+            return self._in_fence(text, start)
+        statement, ended, _ = text[start : start + MAX_STATEMENT].partition("\n")
+        if not (ended or self._final or len(statement) == MAX_STATEMENT):
+            return None
+        if not ended or statement.count('"') % 2:
+            # From here on, there is no telling what is inside a string.
+            self._stops, self._step = _FENCE
+        return quote_labels(statement), start + len(statement)
+
+
+def _follows(pattern: str, text: str, position: int) -> bool:
+    """Whether `pattern` matches just before `position`."""
+    return bool(re.search(rf"(?:{pattern})\Z", text[max(0, position - _CONTEXT) : position]))
+
+
+def _column(text: str, position: int) -> int:
+    return len(text[max(0, position - _CONTEXT) : position].rpartition("\n")[2])
+
+
+# A "T" matters only where it could start an echo's "The following".
+_PROSE: _Mode = re.compile(r"[`~$<T](?<!T(?!he fo|.{0,4}\Z))"), TextFilter._in_prose
+_SPAN: _Mode = re.compile("[`\n]"), TextFilter._in_span
+_FENCE_OPENING: _Mode = _SPAN[0], TextFilter._in_fence_opening
+_FENCE: _Mode = re.compile("[`~]"), TextFilter._in_fence
+_DIAGRAM: _Mode = re.compile("[`~ \n]"), TextFilter._in_diagram
+_FLOWCHART: _Mode = re.compile(r"[^\s>]"), TextFilter._in_flowchart

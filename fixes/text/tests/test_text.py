@@ -1,0 +1,112 @@
+import pytest
+import trio
+
+from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
+from agyproxy.testing.kernel import read_recording
+from antigravity_fix_text import Text
+
+
+@on_mock_clock
+async def test_problem():
+    async with simulate() as editor:
+        text = (await editor.prompt("leak ;; latex ;; mermaid")).text
+    assert "<SYSTEM_MESSAGE>" in text
+    assert "$a \\le b$" in text
+    assert "a[API (Prod)]" in text
+
+
+@on_mock_clock
+async def test_solution_live_and_on_replay():
+    async with simulate(Text()) as editor:
+        assert (await editor.prompt("leak ;; latex")).text == "So a ≤ b, and x → y."
+        assert 'a["API (Prod)"]' in (await editor.prompt("mermaid")).text
+        await editor.prompt("say Finally $\\pi$")
+        live = editor.seen().text
+        replay = await editor.load()
+    assert replay.text == live
+    assert replay.user_messages[-1] == "say Finally $\\pi$"
+
+
+@on_mock_clock
+async def test_the_recorded_echo(recordings):
+    path = recordings / "captures/1.5.0-cancel.ndjson"
+    frames = [line.frame.get("params", {}).get("update", {}) for line in read_recording(path)]
+    chunks = [frame["content"]["text"] for frame in frames if "content" in frame][:7]
+    assert chunks[-1] == "</SYSTEM_MESSAGE>"
+    async with simulate(Text(), agent=Kernel(model=lambda turn: turn.say(*chunks))) as editor:
+        assert not (await editor.prompt("Go.")).of_kind("agent_message_chunk")
+
+
+@on_mock_clock
+async def test_held_text_precedes_a_tool_call_a_thought_and_the_answer():
+    async def model(turn):
+        await turn.say("It is $1")
+        await turn.read("a")
+        await turn.say("Then $2")
+        await turn.think("Or $3")
+        await turn.say("So $4")
+
+    async with simulate(Text(), agent=Kernel(model=model)) as editor:
+        reply = await editor.prompt("Go.")
+    order = [u["content"]["text"] if "content" in u else u.get("status") for u in reply.updates]
+    shown = "".join(filter(None, order))
+    assert shown == "It is $1in_progresscompletedThen $2Or $3So $4"
+
+
+@on_mock_clock
+async def test_held_text_is_shown_after_a_pause_and_before_an_error():
+    agent = ScriptedAgent("antigravity-acp")
+    async with simulate(Text(), agent=agent) as editor:
+        reply = editor.prompt("Go.")
+        prompt = await agent.next("session/prompt")
+        agent.say("It is $5")
+        await trio.sleep(3)
+        assert reply.text == "It is $5"
+        agent.say(" or $6")
+        agent.refuse(prompt, "Broken")
+        assert (await reply).text == "It is $5 or $6"
+
+
+@on_mock_clock
+async def test_sessions_thoughts_and_turns_share_no_state():
+    agent = ScriptedAgent("antigravity-acp")
+    async with simulate(Text(), agent=agent) as editor:
+        await editor.new_session()
+        one, two = editor.prompt("Go.", "s1"), editor.prompt("Go.", "s2")
+        prompts = [await agent.next("session/prompt") for _ in range(2)]
+        agent.update("agent_thought_chunk", content={"type": "text", "text": "```\n"})
+        agent.say("$a \\l")
+        agent.say("```\n$\\pi$", session_id="s2")
+        agent.say("e b$")
+        for prompt in prompts:
+            agent.end_turn(prompt)
+        assert ((await one).text, (await two).text) == ("a ≤ b", "```\n$\\pi$")
+
+        again = editor.prompt("Go.", "s2")
+        prompt = await agent.next("session/prompt")
+        agent.say("$\\pi$", session_id="s2")
+        agent.end_turn(prompt)
+        assert (await again).text == "π"
+
+
+@on_mock_clock
+async def test_left_alone():
+    chunks = ["# Title\n\nUse `", "Arc<Context>", "` for $5 each.\n``", "`sh\necho $x\n", "```", ""]
+    async with simulate(Text(), agent=Kernel(model=lambda turn: turn.say(*chunks))) as editor:
+        assert (await editor.prompt("Go.")).text == "".join(chunks)
+        assert not list(editor.traffic.made_or_changed())
+
+
+@pytest.mark.parametrize(
+    ("fix", "name"),
+    [(Text, "another"), (lambda: Text.configured(latex=False, mermaid=False), "antigravity-acp")],
+)
+@on_mock_clock
+async def test_other_agents_and_options(fix, name):
+    agent, text = ScriptedAgent(name), "$\\pi$\n```mermaid\ngraph TD\na[f(x)]\n```"
+    async with simulate(fix(), agent=agent) as editor:
+        reply = editor.prompt("Go.")
+        prompt = await agent.next("session/prompt")
+        agent.say(text)
+        agent.end_turn(prompt)
+        assert (await reply).text == text
