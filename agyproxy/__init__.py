@@ -1,6 +1,7 @@
 """Middleware for Agent Client Protocol agents, on Trio."""
 
 from agyproxy._version import __version__
+from agyproxy.acp.commands import SlashCommands, slash_command
 from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.notes import as_note, without_notes
 from agyproxy.acp.parts import (
@@ -136,6 +137,7 @@ __all__ = [
     "SetConfigOptionResult",
     "SetMode",
     "SetModel",
+    "SlashCommands",
     "TextChunk",
     "Timer",
     "ToolCall",
@@ -156,5 +158,6 @@ __all__ = [
     "dig",
     "on",
     "option",
+    "slash_command",
     "without_notes",
 ]

@@ -109,7 +109,9 @@ class Middleware(bus.Middleware):
         running = turn.session.turn is turn and not turn.cancelled
         turn._cancel()
         if running:
-            self.send(Cancel(session_id=turn.session.id))
+            # The middleware that makes a cancel take effect is on the editor's side of recovery.
+            sender = self._supervisor.chain[0] if self.place > Place.RECOVERY else self
+            sender.send(Cancel(session_id=turn.session.id))
 
     def reopen(self, session: Session) -> None:
         """Have the session restored before its next use, as after a restart.

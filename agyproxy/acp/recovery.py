@@ -216,6 +216,9 @@ class Recovery(Middleware):
             self._sign_in = None
         elif isinstance(request, Choice) and (choices := self._choices(request.session_id)):
             choices.note(request, result)
+            # A setting that needs the session reopened shouldn't have to wait for a prompt.
+            if step := self._supervisor.life and self._next_step(request, request.session_id):
+                self._job(*step)
         return result
 
     def _choices(self, session_id: str) -> Choices | None:

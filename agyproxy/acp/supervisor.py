@@ -85,7 +85,7 @@ class Supervisor:
         stderr: Callable[[str], object],
     ) -> None:
         self._bus = bus
-        self._chain = chain
+        self.chain = chain
         self._view = view
         self._launch = launch
         self._spawn = spawn
@@ -154,13 +154,13 @@ class Supervisor:
         self._bus.activate(lambda each: isinstance(each, Middleware) and each.applies())
 
     def session_closed(self, session: Session) -> None:
-        for middleware in self._chain:
+        for middleware in self.chain:
             with self._bus.isolating(middleware, "closed"):
                 middleware.closed(session)
 
     async def _live(self, task_status: trio.TaskStatus[Life]) -> None:
         launch = self._launch()
-        for middleware in self._chain:
+        for middleware in self.chain:
             with self._bus.isolating(middleware, "launch"):
                 launch = _expect(Launch, await middleware.launch(launch))
         self._last_lines.clear()
@@ -192,7 +192,7 @@ class Supervisor:
         life.ending.set()
 
     async def _report(self, life: Life, exit: Exit) -> None:
-        for middleware in self._chain[::-1]:
+        for middleware in self.chain[::-1]:
             with self._bus.isolating(middleware, "exited"):
                 exit = _expect(Exit, await middleware.exited(exit))
         error = exit.to_error()
@@ -203,7 +203,7 @@ class Supervisor:
         # The editor's dialogs and spinners end before the turn that they belong to.
         life.link.cancel_errands()
         await life.link.wait_until(lambda: not life.link.errands)
-        end = self._chain[-1]
+        end = self.chain[-1]
         assert isinstance(end, AgentEnd)
         end.agent_gone()
         life.link.close(error)

@@ -168,7 +168,10 @@ class Way:
 
 
 def _checked(handler: Handler, output: Any) -> list[Notification]:
-    outputs = [] if output is None else list(output) if isinstance(output, Iterable) else [output]
+    if output is None:
+        return []
+    several = isinstance(output, Iterable) and not isinstance(output, str | bytes | dict)
+    outputs = list(output) if several else [output]
     for each in outputs:
         if not isinstance(each, Notification):
             raise MiddlewareError(

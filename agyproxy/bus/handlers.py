@@ -86,7 +86,10 @@ def signatures(cls: type) -> list[Signature]:
         if getattr(method, "handles_messages", False):
             try:
                 found.append(_read(name, method))
-            except (MiddlewareError, NameError) as error:
+            except NameError as error:
+                cure = "import it at the top of the file, not under TYPE_CHECKING"
+                raise MiddlewareError(f"{cls.__name__}.{name}: {error}; {cure}") from None
+            except MiddlewareError as error:
                 raise MiddlewareError(f"{cls.__name__}.{name}: {error}") from None
     return found
 

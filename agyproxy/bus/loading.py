@@ -45,7 +45,10 @@ class Plugin:
             cls = self.find()
             if not (isinstance(cls, type) and issubclass(cls, base)):
                 raise MiddlewareError(f"{cls!r} is no subclass of {base.__module__}.Middleware")
-            signatures(cls)
+            if not signatures(cls) and not _overrides_a_hook(cls, base):
+                log.warning(
+                    "The middleware %r does nothing. Mark its handlers with @on.", self.name
+                )
             if not attrs.has(cls.Options):
                 raise MiddlewareError(f"decorate {cls.__name__}.Options with @attrs.frozen")
             middleware = cls()
@@ -59,6 +62,15 @@ class Plugin:
         middleware.guard |= self.guard
         middleware.options = configure(cls)
         return middleware
+
+
+def _overrides_a_hook(cls: type, base: type) -> bool:
+    own = [vars(each) for each in cls.__mro__ if each not in base.__mro__]
+    return any(
+        callable(getattr(base, key, None)) and key.islower() and key[0] != "_"
+        for keys in own
+        for key in keys
+    )
 
 
 def _describe(error: Exception) -> str:

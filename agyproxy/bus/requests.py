@@ -3,6 +3,7 @@
 A request is one task. Each handler awaits the next, and the last one awaits the peer.
 """
 
+import inspect
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -217,8 +218,12 @@ class _Forward:
     def _check(self, request: Request[Any], result: object) -> None:
         expected = request.result_type
         if expected and not isinstance(result, expected):
+            what = "nothing" if result is None else f"a {type(result).__name__}"
+            if inspect.iscoroutine(result):
+                result.close()
+                what += ", for lack of an `await`"
             raise MiddlewareError(
-                f"{self.handler.call.__qualname__} returned a {type(result).__name__}; return a "
+                f"{self.handler.call.__qualname__} returned {what}; return a "
                 f"{expected.__name__}, such as the result of `await forward(request)`"
             )
         self.errand.frame_for(result)

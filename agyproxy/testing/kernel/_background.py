@@ -89,7 +89,8 @@ class Background(Tools):
             await child.play(model)
             child._log("trajectoryStateUpdate", {"state": "STATE_FULLY_IDLE", "depth": 1})
 
-        self._spawn(child._trajectory, work, f"{role} has finished.")
+        idle = f"Subagent {child._trajectory} has gone idle."
+        self._spawn("system", work, f"{idle} This was the subagent's most recent response: Done.")
         return True
 
     def _spawn(self, sender: str, work: Callable[[], Awaitable[None]], report: str) -> None:

@@ -57,7 +57,7 @@ class CancelFix(KernelFix):
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         session = self.session(request)
         prompts = session.state(_Prompts)
-        if (prompts.stopping and session.busy) or prompts.waiting.locked():
+        if (prompts.stopping and session.busy and not session.lost) or prompts.waiting.locked():
             with self.turn.until_cancelled():
                 async with prompts.waiting:
                     await session.settled()

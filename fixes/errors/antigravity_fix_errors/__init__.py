@@ -14,7 +14,7 @@ from agyproxy import (
     on,
 )
 from agyproxy.antigravity import KernelFix
-from antigravity_fix_errors.failures import OPENINGS, Failure, recognise
+from antigravity_fix_errors.failures import OPENINGS, RETRYING, Failure, recognise
 
 __all__ = ["Errors", "Failure", "recognise"]
 
@@ -70,7 +70,10 @@ class Errors(KernelFix):
         if chunk.text.startswith(OPENINGS) and session.turn and (failure := recognise(chunk.text)):
             ending.suspect, ending.counted = failure, False
             ending.introduced = previous.rstrip().endswith(_LEAD_INS)
-            self.hold(chunk, at_most=_SECONDS_TO_HOLD)
+            if chunk.text.startswith(RETRYING) and not ending.introduced:
+                self.tell(session.id, f"Retrying. {failure.to_error().message}", "warning")
+            else:
+                self.hold(chunk, at_most=_SECONDS_TO_HOLD)
             return None
         return chunk
 

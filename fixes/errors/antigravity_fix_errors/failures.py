@@ -9,6 +9,8 @@ from agyproxy import RpcError
 
 Kind = Literal["quota", "capacity", "model", "mcp", "engine_lost"]
 
+#: The engine says this before it tries again. It is a failure only if nothing follows.
+RETRYING = "Encountered retryable error from model provider:"
 #: The kernel sends a failure as one chunk, which starts with one of these.
 OPENINGS = (
     "Agent execution error: ",
@@ -18,7 +20,7 @@ OPENINGS = (
     "The MCP server '",
     "API key not valid. Please pass a valid API key",
     "This model is currently experiencing high demand",
-    "Encountered retryable error from model provider:",
+    RETRYING,
 )
 
 # The first match wins.

@@ -100,3 +100,14 @@ async def test_other_agents_are_left_alone():
         reply = editor.prompt("hi")
         agent.end_turn(await agent.next("session/prompt"), "refusal")
         assert (await reply).stop_reason == "refusal"
+
+
+@on_mock_clock
+async def test_a_retry_that_succeeds_is_a_notice_and_no_part_of_the_reply():
+    async def model(turn):
+        await turn.say("Encountered retryable error from model provider: Error 503", "Hello.")
+
+    async with simulate(Errors(), agent=Kernel(model=model)) as editor:
+        reply = await editor.prompt("hi")
+        assert (reply.text, reply.stop_reason) == ("Hello.", "end_turn")
+        assert reply.notices[0].startswith("Retrying. The model is overloaded.")
