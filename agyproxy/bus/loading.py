@@ -4,6 +4,7 @@ import functools
 import graphlib
 import importlib.metadata
 import importlib.util
+import inspect
 import logging
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -46,9 +47,7 @@ class Plugin:
             if not (isinstance(cls, type) and issubclass(cls, base)):
                 raise MiddlewareError(f"{cls!r} is no subclass of {base.__module__}.Middleware")
             if not signatures(cls) and not _overrides_a_hook(cls, base):
-                log.warning(
-                    "The middleware %r does nothing. Mark its handlers with @on.", self.name
-                )
+                log.warning("The middleware %r has no handler. Mark each with @on.", self.name)
             if not attrs.has(cls.Options):
                 raise MiddlewareError(f"decorate {cls.__name__}.Options with @attrs.frozen")
             middleware = cls()
@@ -65,12 +64,8 @@ class Plugin:
 
 
 def _overrides_a_hook(cls: type, base: type) -> bool:
-    own = [vars(each) for each in cls.__mro__ if each not in base.__mro__]
-    return any(
-        callable(getattr(base, key, None)) and key.islower() and key[0] != "_"
-        for keys in own
-        for key in keys
-    )
+    own = {key for each in cls.__mro__ if each not in base.__mro__ for key in vars(each)}
+    return any(inspect.isfunction(getattr(base, key, None)) for key in own - {"__init__"})
 
 
 def _describe(error: Exception) -> str:
