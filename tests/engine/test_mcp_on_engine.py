@@ -1,0 +1,83 @@
+"""The `mcp` fix between the real engine and real MCP servers."""
+
+import re
+
+import pytest
+
+from antigravity_fix_mcp import WAIT_TOOL
+from fixes.mcp.tests.mcp_servers import OfficialServer, OldServer, serving
+from tests.engine.model import call_mcp_tool
+from tests.engine.rig import RpcError
+
+versions = pytest.mark.parametrize("version", ["0.1.16", "0.1.22"])
+
+
+async def echoes(editor, session, model, word):
+    model.script(call_mcp_tool("demo", "echo", word=word), "Done.")
+    turn = await editor.prompt(session, "Go.")
+    return turn.text == "Done." and f"echo: {word}" in model.requests[-1].text
+
+
+async def restart(editor, session):
+    """Kill the agent, and let a request that runs into its end fail."""
+    await editor.kill()
+    try:
+        await editor.request("session/set_mode", sessionId=session, modeId="default")
+    except RpcError as error:
+        assert error.args[0]["data"]["kind"] == "agent_exited"  # noqa: PT017
+
+
+@versions
+async def test_an_old_server_kills_the_turn_without_the_fix(rig, model):
+    model.always("Never asked.")
+    async with serving(OldServer()) as entry, rig.direct() as editor:
+        turn = await editor.prompt(await editor.new_session(mcpServers=[entry]), "Go.")
+    assert "MCP load failed for demo" in turn.text
+    assert not model.requests
+
+
+@versions
+@pytest.mark.parametrize("kind", ["official", "old"])
+async def test_a_tool_is_called_before_and_after_restarts(rig, model, kind):
+    official = OfficialServer()
+    async with official.serving() if kind == "official" else serving(OldServer()) as entry:
+        async with rig.proxied("--only", "mcp") as editor:
+            session = await editor.new_session(mcpServers=[entry])
+            assert await echoes(editor, session, model, "first")
+            await restart(editor, session)
+            assert await echoes(editor, session, model, "second")
+        # Another agyproxy has another port, and the conversation must not hold on to the old one.
+        async with rig.proxied("--only", "mcp") as editor:
+            await editor.load(session, mcpServers=[entry])
+            assert await echoes(editor, session, model, "third")
+    if kind == "official":
+        assert official.runs == ["echo"] * 3
+        assert set(official.versions) == {"2026-07-28"}
+
+
+@pytest.mark.parametrize("kind", ["official", "old"])
+async def test_a_long_call_is_collected_through_the_relay(rig, model, kind):
+    server = OfficialServer() if kind == "official" else OldServer()
+
+    def wait(request):
+        call_id = re.search(r'"call_id": "(\w+)"', request.text)[1]
+        return call_mcp_tool("demo", WAIT_TOOL, call_id=call_id)
+
+    def approve(params):
+        if WAIT_TOOL in params["toolCall"]["title"]:
+            server.release.set()
+        return "allow"
+
+    model.script(call_mcp_tool("demo", "slow", word="late"), wait, "Done.")
+    async with (
+        server.serving() if kind == "official" else serving(server) as entry,
+        rig.proxied("--only", "mcp", "--set", "mcp.relay_after=1") as editor,
+    ):
+        editor.permission = approve
+        turn = await editor.prompt(await editor.new_session(mcpServers=[entry]), "Go.")
+    assert "slow is still running" in model.requests[-2].text
+    assert "slow: late" in model.requests[-1].text
+    assert len(server.runs if kind == "official" else server.got("tools/call")) == 1
+    updates = turn.of("tool_call", "tool_call_update")
+    statuses = [u["status"] for u in updates if u["toolCallId"] == updates[0]["toolCallId"]]
+    assert statuses[-3:] == ["in_progress", "in_progress", "completed"]
