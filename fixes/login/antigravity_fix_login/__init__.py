@@ -1,0 +1,209 @@
+"""The kernel prints its sign-in link where no user looks, and then waits five minutes."""
+
+import contextlib
+import itertools
+import sys
+from typing import Any
+
+import attrs
+import trio
+
+from agyproxy import (
+    AUTH_REQUIRED,
+    EDITOR,
+    JSON,
+    Authenticate,
+    Done,
+    Forward,
+    Initialize,
+    InitializeResult,
+    Launch,
+    Middleware,
+    OpenSession,
+    OpenSessionResult,
+    Place,
+    RpcError,
+    UntypedNotification,
+    UntypedRequest,
+    dig,
+    on,
+    option,
+)
+from agyproxy.antigravity import is_cli, is_kernel
+from antigravity_fix_login import browser
+
+TERMINAL_METHOD = "agyproxy-login"
+_ANNOUNCEMENT = "Open the following link to authenticate the ACP server: "
+_ELSEWHERE = "Run `agyproxy login` in a terminal on the machine where agyproxy runs."
+
+
+@attrs.define(eq=False, repr=False)
+class _Attempt:
+    """A request that may block on a sign-in."""
+
+    request: Authenticate | OpenSession
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    #: What to undo when the request is answered.
+    cleanup: contextlib.ExitStack = attrs.Factory(contextlib.ExitStack)
+    has_link: bool = False
+    given_up_because: str = ""
+
+    def give_up(self, because: str) -> None:
+        self.given_up_because = because
+        self.scope.cancel()
+
+
+class Login(Middleware):
+    """Bring the sign-in link to the user, and keep the kernel running while they use it."""
+
+    place = Place.AGENT
+
+    @attrs.frozen
+    class Options:
+        unseen_timeout: float = option(
+            20, "Seconds to wait when the link could only be logged, before an error shows it"
+        )
+
+    options: Options
+
+    def __init__(self) -> None:
+        self._attempts: list[_Attempt] = []
+        self._numbers = itertools.count(1)
+        #: The environment in which to open a browser, if the kernel has been told not to.
+        self._desktop: JSON | None = None
+        #: Whether the running agent has said "sign in" since it last accepted a sign-in.
+        self._refused = False
+
+    def applies(self) -> bool:
+        return _is_ours(self.view.agent) and self.view.protocol_version == 1
+
+    async def launch(self, launch: Launch) -> Launch:
+        self._refused = False
+        if not browser.starts_kernel(launch):
+            return launch
+        self._desktop = launch.env
+        return browser.without_browser(launch)
+
+    @on
+    async def initialize(
+        self, request: Initialize, forward: Forward[Initialize, InitializeResult]
+    ) -> InitializeResult:
+        result = await forward(request)
+        if _is_ours(result) and (method := _terminal_method(request)):
+            return attrs.evolve(result, auth_methods=[*result.auth_methods, method])
+        return result
+
+    @on
+    async def authenticate(
+        self, request: Authenticate, forward: Forward[Authenticate, Done]
+    ) -> Done:
+        if request.method_id == TERMINAL_METHOD:
+            # The editor has run the command. Opening a session will show whether that worked.
+            self._refused = True
+            return Done()
+        with self.keeping_agent():
+            result: Done = await self._attempt(request, forward)
+        self._refused = False
+        return result
+
+    @on
+    async def open(
+        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
+    ) -> OpenSessionResult:
+        try:
+            result: OpenSessionResult = await self._attempt(request, forward)
+            return result
+        except RpcError as error:
+            if error.code == AUTH_REQUIRED and error.detail("reason") != "onboarding_failed":
+                # The kernel reads the saved sign-in when it starts, and never again.
+                if self._refused and not self._attempts:
+                    raise self.restart_first("the user may have signed in meanwhile") from None
+                self._refused = True
+            raise
+
+    def stderr(self, line: str) -> str:
+        if self._attempts and (link := _link_in(line)):
+            waiting = [each for each in self._attempts if not each.has_link] or self._attempts
+            attempt = min(waiting, key=lambda each: isinstance(each.request, OpenSession))
+            attempt.has_link = True
+            attempt.cleanup.enter_context(self.keeping_agent())
+            showing = trio.CancelScope()
+            attempt.cleanup.callback(showing.cancel)
+            self.start_soon(self._show, link, attempt, showing)
+        return line
+
+    async def _attempt(
+        self, request: Authenticate | OpenSession, forward: Forward[Any, Any]
+    ) -> Any:
+        self._attempts.append(attempt := _Attempt(request))
+        with attempt.cleanup, attempt.scope:
+            attempt.cleanup.callback(self._attempts.remove, attempt)
+            return await forward(request)
+        raise RpcError(attempt.given_up_because, data={"kind": "sign_in"})
+
+    async def _show(self, link: str, attempt: _Attempt, showing: trio.CancelScope) -> None:
+        request = attempt.request
+        # Only a session that was open before is one in which the editor can show anything.
+        session = self.session(getattr(request, "session_id", None) or "")
+        with showing:
+            scope = {"sessionId": session.id} if session.opened_by else {}
+            if not scope and "id" in request.envelope:
+                scope = {"requestId": request.envelope["id"]}
+            if scope and self.view.editor.supports("elicitation", "url"):
+                with contextlib.suppress(RpcError):
+                    return await self._elicit(link, scope, attempt)
+            if session.opened_by:
+                self.tell(session.id, f"Sign in to Google to go on.\n{link}", "warning")
+            if self._desktop is None or await browser.open_link(link, self._desktop):
+                return None
+            if not session.opened_by:
+                await trio.sleep(self.options.unseen_timeout)
+                attempt.give_up(f"No browser could be opened for {link}\n{_ELSEWHERE}")
+        return None
+
+    async def _elicit(self, link: str, scope: JSON, attempt: _Attempt) -> None:
+        id = {"elicitationId": f"agyproxy-login-{next(self._numbers)}"}
+        message = "Sign in to Google Antigravity."
+        if self._desktop is not None and browser.is_remote(self._desktop):
+            message += f" This needs a browser on the agent's machine. Otherwise: {_ELSEWHERE}"
+        params = {"mode": "url", "url": link, "message": message, **id, **scope}
+        answer = await self.request(
+            UntypedRequest(method="elicitation/create", toward=EDITOR, params=params)
+        )
+        if dig(answer, "action") != "accept":
+            attempt.give_up("The sign-in was declined.")
+        elif attempt in self._attempts:
+            complete = UntypedNotification(method="elicitation/complete", toward=EDITOR, params=id)
+            attempt.cleanup.callback(self.send, complete)
+
+
+def _is_ours(agent: InitializeResult) -> bool:
+    return is_kernel(agent) or is_cli(agent) or agent.name == "agyproxy-stream-json"
+
+
+def _link_in(line: str) -> str | None:
+    """The kernel also logs the conversation, as JSON, and a model could quote this line in it."""
+    prefix, _, link = line.strip().partition(_ANNOUNCEMENT)
+    quoted = "{" in prefix or '"' in prefix
+    is_link = link.startswith("https://") and link.isprintable() and " " not in link
+    return link if is_link and not quoted else None
+
+
+def _terminal_method(editor: Initialize) -> JSON | None:
+    """Has the editor run `agyproxy login`, with the flags that it started us with."""
+    arguments = sys.argv[1:]
+    method: dict[str, Any] = {
+        "id": TERMINAL_METHOD,
+        "name": "Log in from a terminal",
+        "description": "Also works on a remote machine",
+    }
+    # An editor that came in over a socket has its terminal on another machine.
+    if "serve" in arguments:
+        return None
+    # After `--`, an appended argument would be the agent's.
+    if editor.supports("auth", "terminal") and "--" not in arguments:
+        method |= {"type": "terminal", "args": ["--login"]}
+    if editor.supports("_meta", "terminal-auth"):
+        command = {"command": sys.executable, "args": ["-P", "-m", "agyproxy", "login", *arguments]}
+        method["_meta"] = {"terminal-auth": {"label": "agyproxy login", **command}}
+    return method if "type" in method or "_meta" in method else None
