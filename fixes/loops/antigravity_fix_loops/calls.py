@@ -1,0 +1,58 @@
+"""The tool calls that follow one prompt to the model. There is no I/O here."""
+
+import attrs
+
+from agyproxy import ToolCall, ToolUpdate
+from antigravity_fix_loops import actions
+from antigravity_fix_loops.detector import Action, Detector, Loop
+
+_NEVER_EXECUTED = "Tool call was approved but never executed."
+_SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
+
+#: Whose calls: the session's own agent, or else the subagent with this id.
+MAIN = ""
+
+
+@attrs.define(eq=False, repr=False)
+class Calls:
+    session_id: str
+    repeats: int
+    rounds: int
+    has_subagents: bool = False
+    running_commands: set[str] = attrs.Factory(set)
+    _announced: dict[str, ToolCall] = attrs.field(factory=dict, init=False)
+    _detectors: dict[str, Detector] = attrs.field(factory=dict, init=False)
+
+    def owner(self, call_id: str) -> str | None:
+        """None if the id doesn't say, as that of a call that needed permission doesn't."""
+        owner, colon, _ = call_id.rpartition(":")
+        return None if not colon else MAIN if owner == self.session_id else owner
+
+    def see(self, update: ToolUpdate, now: float) -> Loop | None:
+        call_id = update.tool_call_id
+        if isinstance(update, ToolCall):
+            self._announced[call_id] = update
+            if update.kind == "execute":
+                self.running_commands.add(call_id)
+            elif (update.title or "").rstrip("?").endswith(_SUBAGENT_TOOLS):
+                self.has_subagents = True
+        if not update.finished:
+            return None
+        self.running_commands.discard(call_id)
+        call = self._announced.pop(call_id, None)
+        # These two are the kernel's tidying up at the end of a turn, not results.
+        if call is None or update.raw_output in (None, _NEVER_EXECUTED):
+            return None
+        action = actions.from_frames(call, update)
+        if call_id.startswith("interaction_"):
+            action = action._replace(waits=True)
+        return self.add(action._replace(title=call.title or "", time=now), self.owner(call_id))
+
+    def add(self, action: Action, owner: str | None) -> Loop | None:
+        if owner is None and self.has_subagents:
+            # Like calls from different agents are no loop.
+            action = action._replace(exact=False)
+        owner = owner or MAIN
+        if owner not in self._detectors:
+            self._detectors[owner] = Detector(self.repeats, self.rounds)
+        return self._detectors[owner].add(action)
