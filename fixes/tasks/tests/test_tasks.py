@@ -1,0 +1,232 @@
+import json
+
+import pytest
+import trio
+
+from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
+from antigravity_fix_sqlite.steps import Call, Status, Step, StepType, Subagent
+from antigravity_fix_tasks import Tasks
+from antigravity_fix_tasks.board import Board
+from antigravity_fix_tasks.rows import Rows
+
+
+@pytest.fixture
+def home(scratch_home):
+    return scratch_home / ".gemini"
+
+
+def plan(seen):
+    entries = seen.of_kind("plan")[-1]["entries"]
+    return [(entry["content"], entry["status"]) for entry in entries]
+
+
+def statuses(seen):
+    return [status for _, status in plan(seen)]
+
+
+async def three_tasks(turn):
+    await turn.background("make", seconds=20)
+    await turn.say("The tests passed and everything is completed.")
+    await turn.subagent("Reviewer", lambda child: child.stall(40))
+    await turn.timer(80, "Check")
+    await turn.wait()
+    await turn.stall(40)
+    await turn.say(" Done.")
+
+
+@on_mock_clock
+async def test_problem():
+    async with simulate(agent=Kernel(model=three_tasks)) as editor:
+        reply = await editor.prompt("Go.")
+    assert reply.seconds == 120
+    assert not reply.of_kind("plan")
+
+
+@pytest.mark.parametrize("mode", ["default", "yolo"])
+@on_mock_clock
+async def test_solution(mode, home):
+    kernel = Kernel(model=three_tasks, home=home, telemetry=False)
+    async with simulate(Tasks(), agent=kernel) as editor:
+        await editor.set_mode(mode)
+        for _ in range(2):
+            reply = editor.prompt("Go.")
+            await trio.sleep(19)
+            names = ["Command: make", "Subagent: Reviewer", "Timer (80 s): Check"]
+            assert plan(reply) == [(name, "in_progress") for name in names]
+            await trio.sleep(2)
+            assert statuses(reply) == ["completed", "in_progress", "in_progress"]
+            await trio.sleep(30)
+            assert statuses(reply) == ["completed", "completed", "in_progress"]
+            await trio.sleep(60)
+            assert statuses(reply) == ["completed"] * 3
+            assert (await reply).seconds == 120
+            assert reply.text.endswith("Done.")
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"), [("default", "Subagent: Reviewer"), ("yolo", "Subagent")]
+)
+@on_mock_clock
+async def test_without_a_database(mode, name):
+    async with simulate(Tasks(), agent=Kernel(model=three_tasks, telemetry=False)) as editor:
+        await editor.set_mode(mode)
+        reply = editor.prompt("Go.")
+        await trio.sleep(30)
+        assert plan(reply) == [("Command: make", "completed"), (name, "in_progress")]
+        assert statuses(await reply) == ["completed"] * 2
+
+
+@on_mock_clock
+async def test_a_damaged_database_leaves_the_frames(home):
+    async with simulate(Tasks()) as editor:
+        (folder := home / "antigravity-acp/conversations").mkdir(parents=True)
+        (folder / f"{editor.session_id}.db").write_text("no database" * 100)
+        reply = await editor.prompt("subagent 5")
+    assert plan(reply) == [("Subagent: File Reader", "completed")]
+
+
+@on_mock_clock
+async def test_the_turn_outlasts_a_subagents_permission_request(home):
+    async def child(turn):
+        await turn.stall(4)
+        await turn.run("ls", seconds=5)
+
+    async def model(turn):
+        await turn.subagent("Runner", child)
+        await turn.say("Waiting", ". ", delay=3)
+        await turn.wait()
+        await turn.say("The answer.")
+
+    async with simulate(Tasks(), agent=Kernel(model=model, home=home)) as editor:
+        reply = await editor.prompt("Go.")
+    assert reply.text == "Waiting. The answer."
+    assert plan(reply) == [("Subagent: Runner", "completed")]
+    assert {f["params"]["sessionId"] for f in editor.messages("session/update")} == {
+        editor.session_id
+    }
+
+
+@pytest.mark.parametrize("ending", ["cancel", "crash", "failure"])
+@on_mock_clock
+async def test_work_that_is_cut_short_is_not_completed(ending, home):
+    async def model(turn):
+        await turn.background("make", seconds=20)
+        await turn.subagent("Reviewer", lambda child: child.stall(40))
+        await turn.timer(80, "Check")
+        await turn.stall(6)
+        await turn.fail("model")
+
+    async with simulate(Tasks(), agent=Kernel(model=model, home=home)) as editor:
+        reply = editor.prompt("Go.")
+        await trio.sleep(5)
+        if ending == "cancel":
+            editor.cancel()
+        elif ending == "crash":
+            await editor.kill_agent()
+        assert statuses(await reply) == ["pending"] * 3
+        assert all(name.endswith("(stopped)") for name, _ in plan(reply))
+        assert len(editor.agent.starts) == 1
+
+
+@on_mock_clock
+async def test_a_failed_command_is_not_completed():
+    async with simulate(Tasks()) as editor:
+        reply = await editor.prompt("background sleep 5; exit 2")
+    assert plan(reply) == [("Command: sleep 5; exit 2 (failed with exit code 2)", "pending")]
+
+
+@on_mock_clock
+async def test_the_agents_own_plan_is_kept():
+    async def model(turn):
+        entry = {"content": "Build", "priority": "high", "status": "pending"}
+        await turn.update({"sessionUpdate": "plan", "entries": [entry]})
+        await turn.background("make", seconds=5)
+        await turn.say("Started.")
+        await turn.update({"sessionUpdate": "plan", "entries": [entry | {"status": "completed"}]})
+
+    async with simulate(Tasks(), agent=Kernel(model=model)) as editor:
+        reply = await editor.prompt("Go.")
+    assert [[each["status"] for each in p["entries"]] for p in reply.of_kind("plan")] == [
+        ["pending"],
+        ["pending", "in_progress"],
+        ["completed", "in_progress"],
+        ["completed", "completed"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("subagents", "names"),
+    [
+        (json.dumps([{"Role": "A"}, {"TypeName": "self"}]), ["Subagent: A", "Subagent: self"]),
+        ("{broken", ["Subagent"]),
+        ([5], ["Subagent"]),
+    ],
+)
+@on_mock_clock
+async def test_forms_of_the_launch(subagents, names):
+    agent = ScriptedAgent("antigravity-acp")
+    async with simulate(Tasks(), agent=agent) as editor:
+        reply = editor.prompt("Go.")
+        prompt = await agent.next("session/prompt")
+        launch = {"title": "Run start_subagent?", "rawInput": {"Subagents": subagents}}
+        agent.update("tool_call", toolCallId="t", **launch)
+        agent.update("tool_call_update", toolCallId="t", status="completed")
+        agent.end_turn(prompt)
+        assert [name for name, _ in plan(await reply)] == names
+
+
+async def test_the_engines_reports_on_subagents():
+    def message(sender, text):
+        return StepType.SYSTEM_MESSAGE, {"sender": sender, "text": text}
+
+    def call(name, **arguments):
+        return 132, {"call": Call("1", name, json.dumps(arguments))}
+
+    rows = [
+        (StepType.SUBAGENT, {"subagents": [Subagent("self", id, "", id) for id in "abcde"]}),
+        message("a", "Subagent a has gone idle."),
+        message("system", 'The subagent b (self) with id "b" encountered an error and has either'),
+        call("manage_subagents", Action="kill", ConversationIds=["c"]),
+        message("system", "Subagent d has gone idle. This was the subagent's most recent response"),
+        message("system", "Subagent e has gone idle."),
+        call("send_message", Recipient="e"),
+    ]
+
+    class Stored:
+        async def read(self, query):
+            return [Step(n, kind, Status.DONE, **more) for n, (kind, more) in enumerate(rows)]
+
+    board = Board("s")
+    await Rows(Stored(), board, 0).catch_up()
+    assert [task.state for task in board.tasks] == [
+        "running",
+        "failed",
+        "stopped",
+        "done",
+        "running",
+    ]
+
+
+@pytest.mark.parametrize("mode", ["default", "yolo"])
+@on_mock_clock
+async def test_left_alone(mode, home):
+    async with simulate(Tasks(), agent=Kernel(home=home)) as editor:
+        await editor.set_mode(mode)
+        await editor.prompt("run sleep 30 ;; run cat schedule invoke_subagent ;; mcp cal schedule")
+        await editor.prompt("sleep 100 ;; edit a b c")
+        reply = editor.prompt("run sleep 30")
+        await trio.sleep(5)
+        editor.cancel()
+        await reply
+        if mode == "default":
+            editor.permission = "deny"
+            await editor.prompt("subagent ;; background sleep 5")
+        assert not list(editor.traffic.made_or_changed())
+
+
+@on_mock_clock
+async def test_a_plain_turn_reads_no_database(home, monkeypatch):
+    monkeypatch.setattr(Rows, "catch_up", None)
+    kernel = Kernel(model=lambda turn: turn.say(*"a" * 100, delay=0.1), home=home)
+    async with simulate(Tasks(), agent=kernel) as editor:
+        assert (await editor.prompt("Go.")).text == "a" * 100
