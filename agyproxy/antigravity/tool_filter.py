@@ -1,0 +1,206 @@
+"""Narrowing a session's built-in tools without losing the filter that the kernel has saved.
+
+The kernel keeps one filter per session, and each new one replaces it. So ours is merged with
+*theirs*: the editor's, or else the saved one. Theirs is recorded first, so that it can be put
+back even after a kill.
+"""
+
+import contextvars
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import attrs
+import orjson
+
+from agyproxy.acp.requests import InitializeResult, OpenSession, OpenSessionResult
+from agyproxy.acp.view import Session, View
+from agyproxy.bus import JSON, Forward
+from agyproxy.records import SessionRecords
+
+#: Where in `_meta` the kernel looks. Releases before 1.4 know only the second.
+_META_KEYS = ("antigravity", "agy")
+_LISTS = ("enabledTools", "disabledTools")
+_RECORDS = SessionRecords("tool-filter")
+
+
+def kernel_version(agent: InitializeResult) -> tuple[int, ...]:
+    """The kernel's release, or () for the first ones, which give a build's name instead."""
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", agent.version)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+@attrs.frozen
+class ToolFilter:
+    """Which built-in tools a session has. The default leaves it all of them."""
+
+    #: None stands for the kernel's usual set.
+    enabled: frozenset[str] | None = None
+    disabled: frozenset[str] = frozenset()
+
+    def __and__(self, other: Self) -> "ToolFilter":
+        """The filter that passes only what both pass."""
+        lists = [each.enabled for each in (self, other) if each.enabled is not None]
+        enabled = frozenset.intersection(*lists) if lists else None
+        return ToolFilter(enabled, self.disabled | other.disabled)
+
+    def to_json(self) -> JSON:
+        # Google's SDK refuses both lists at once. An empty `disabledTools` clears a saved filter.
+        if self.enabled is None:
+            return {"disabledTools": sorted(self.disabled)}
+        return {"enabledTools": sorted(self.enabled - self.disabled)}
+
+    @classmethod
+    def from_json(cls, data: object) -> Self | None:
+        """Read the two lists, however their keys are spelled. None if there is anything else."""
+        if not isinstance(data, dict):
+            return None
+        lists: dict[str, frozenset[str]] = {}
+        for key, names in data.items():
+            if names is None:
+                continue
+            which = key.lower().replace("_", "").removesuffix("tools")
+            if which not in ("enabled", "disabled") or not isinstance(names, list):
+                return None
+            if not all(isinstance(name, str) for name in names):
+                return None
+            lists[which] = frozenset(names)
+        return cls(lists.get("enabled"), lists.get("disabled", frozenset()))
+
+    @classmethod
+    def requested(cls, request: OpenSession) -> "ToolFilter | None":
+        """The filter in a request, if it has one."""
+        found = None
+        for key in _META_KEYS:
+            if isinstance(meta := request.meta.get(key), dict):
+                lists = {name: meta[name] for name in _LISTS if isinstance(meta.get(name), list)}
+                names = {name: list(map(str, each)) for name, each in lists.items()}
+                if names and (asked := cls.from_json(names)):
+                    found = asked & found if found else asked
+        return found
+
+    def put_in(self, request: OpenSession) -> OpenSession:
+        meta = dict(request.meta)
+        for key in _META_KEYS:
+            old = meta[key] if isinstance(meta.get(key), dict) else {}
+            meta[key] = {**{k: v for k, v in old.items() if k not in _LISTS}, **self.to_json()}
+        return attrs.evolve(request, meta=meta)
+
+
+NO_FILTER = ToolFilter()
+
+
+@attrs.define(eq=False, repr=False)
+class _Opening:
+    """One request, on its way past all the middleware that narrows tools."""
+
+    request: OpenSession
+    ours: ToolFilter = NO_FILTER
+    #: None until it is needed, and if it can't be found out.
+    theirs: ToolFilter | None = None
+    #: Whether the kernel may still have an earlier filter of ours.
+    recorded: bool = False
+
+
+@attrs.define(eq=False, repr=False)
+class _Known:
+    theirs: ToolFilter | None = None
+
+
+_opening = contextvars.ContextVar[_Opening]("opening")
+
+
+class SavedFilters:
+    """The filters of a kernel that runs with the environment `env`."""
+
+    def __init__(self, view: View, env: Mapping[str, str]) -> None:
+        self._view = view
+        named = env.get("GEMINI_HOME") or os.environ.get("GEMINI_HOME")
+        #: The kernel's `GEMINI_HOME`.
+        self.home = Path(os.path.expanduser(named or "~/.gemini"))
+
+    async def open(
+        self,
+        request: OpenSession,
+        forward: Forward[OpenSession, OpenSessionResult],
+        ours: ToolFilter,
+    ) -> OpenSessionResult:
+        """Forward `request`, with the session's tools narrowed by `ours` until it is next opened.
+
+        Call this for every such request, with `NO_FILTER` too: that is what puts theirs back.
+        Several middleware may. If theirs can't be found out it is left alone; see `replaceable`.
+        """
+        if opening := _opening.get(None):
+            return await forward(self._narrow(opening, request, ours))
+        session_id = request.session_id
+        opening = _Opening(request, recorded=bool(session_id and _RECORDS.read(session_id)))
+        token = _opening.set(opening)
+        try:
+            result = await forward(self._narrow(opening, request, ours))
+        finally:
+            _opening.reset(token)
+        self._opened(opening, request.opened_id(result))
+        return result
+
+    def replaceable(self, session: Session) -> bool:
+        """Whether the session's own filter is known, without which `open` can't narrow it."""
+        return bool(session.state(_Known).theirs or self._saved(session.id))
+
+    def forget(self, session_id: str) -> None:
+        _RECORDS.write(session_id, {})
+
+    def _narrow(self, opening: _Opening, request: OpenSession, ours: ToolFilter) -> OpenSession:
+        opening.ours &= ours
+        if opening.ours == NO_FILTER and not opening.recorded:
+            return request
+        if opening.theirs is None:
+            opening.theirs = self._theirs(opening.request)
+            if opening.theirs is None:
+                return request
+            if request.session_id:
+                _RECORDS.write(request.session_id, {"theirs": opening.theirs.to_json()})
+        return (opening.theirs & opening.ours).put_in(request)
+
+    def _theirs(self, request: OpenSession) -> ToolFilter | None:
+        if asked := ToolFilter.requested(request):
+            return asked
+        return self._saved(request.session_id) if request.session_id else NO_FILTER
+
+    def _saved(self, session_id: str) -> ToolFilter | None:
+        record, meta = _RECORDS.read(session_id), self._meta(session_id)
+        now = meta and meta.get("tool_filter")
+        # Compared as it is, so this holds whatever shape the kernel gives it. If it has changed,
+        # another client has chosen a filter since we did.
+        if record and (meta is None or record.get("left", now) == now):
+            return ToolFilter.from_json(record.get("theirs"))
+        if meta is not None and (saved := ToolFilter.from_json({} if now is None else now)):
+            return saved
+        session = self._view.sessions.get(session_id)
+        return session.state(_Known).theirs if session and not record else None
+
+    def _opened(self, opening: _Opening, session_id: str) -> None:
+        request = opening.request
+        known = (self._view.sessions.get(session_id) or Session(session_id)).state(_Known)
+        if opening.theirs or opening.recorded or opening.ours != NO_FILTER:
+            known.theirs = opening.theirs
+        elif not request.session_id or ToolFilter.requested(request):
+            known.theirs = self._theirs(request)
+        if opening.theirs and opening.ours != NO_FILTER:
+            meta = self._meta(session_id)
+            left = {"left": meta["tool_filter"]} if meta and meta.get("tool_filter") else {}
+            _RECORDS.write(session_id, {"theirs": opening.theirs.to_json(), **left})
+        elif opening.theirs:
+            self.forget(session_id)
+
+    def _meta(self, session_id: str) -> JSON | None:
+        """What the kernel has saved beside the session's database, if that can be read."""
+        if not re.fullmatch(r"[\w-]+", session_id):
+            return None
+        try:
+            path = self.home / "antigravity-acp" / "conversations" / f"{session_id}.meta"
+            meta = orjson.loads(path.read_bytes())
+        except (OSError, ValueError):
+            return None
+        return meta if isinstance(meta, dict) else None
