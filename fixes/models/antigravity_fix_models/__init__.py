@@ -1,0 +1,208 @@
+"""Older kernels list every model once for each thinking level, and have no control for it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Literal
+
+import attrs
+
+from agyproxy import (
+    INVALID_PARAMS,
+    AvailableCommandsUpdate,
+    ConfigOptionUpdate,
+    Done,
+    Forward,
+    Middleware,
+    NewSession,
+    OpenSession,
+    OpenSessionResult,
+    Place,
+    Preferences,
+    Prompt,
+    PromptResult,
+    RpcError,
+    Session,
+    SetConfigOption,
+    SetConfigOptionResult,
+    SetModel,
+    on,
+    option,
+)
+from agyproxy.antigravity import is_cli, is_kernel
+from antigravity_fix_models.state import SessionModels
+
+#: What the level option is called by the kernel, by `agy acp` and by other adapters.
+_LEVEL_OPTIONS = ("thinking_level", "thought_level", "effort", "reasoning_effort")
+
+#: Sets one of the agent's options, by its id, to a value.
+_Send = Callable[[str, str], Awaitable[SetConfigOptionResult]]
+
+
+class Models(Middleware):
+    """Offer the model and its thinking level as two controls, and apply -m and -e."""
+
+    place = Place.SESSION
+    before = ("modes", "tool-policy", "skills", "system-prompt", "mcp", "history", "usage")
+
+    @attrs.frozen
+    class Options:
+        flat_list: Literal["auto", "keep", "hide"] = option(
+            "auto", "The older `models` list beside the two controls; auto hides it from Paseo"
+        )
+
+    options: Options
+
+    def applies(self) -> bool:
+        wanted = self._is_antigravity() or self.view.preferences != Preferences()
+        return wanted and self.view.protocol_version == 1
+
+    def _is_antigravity(self) -> bool:
+        return is_kernel(self.view.agent) or is_cli(self.view.agent)
+
+    @on
+    async def open(
+        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
+    ) -> OpenSessionResult:
+        result = await forward(request)
+        session = self.session(request.opened_id(result))
+        models = session.state(SessionModels)
+        if self._is_antigravity():
+            models.learn(session, result)
+        if isinstance(request, NewSession) and self.view.preferences != Preferences():
+            models.early = []
+            forward.afterwards(lambda: self._send_early(models))
+            result = await self._apply_preferences(session, result)
+        if result.models and session.option("model") and self._hides_flat_list():
+            result = attrs.evolve(result, models=None)
+        return models.show(result)
+
+    def _hides_flat_list(self) -> bool:
+        if self.options.flat_list == "auto":
+            return self._is_antigravity() and self.view.editor.name.lower() == "paseo"
+        return self.options.flat_list == "hide"
+
+    async def _apply_preferences(
+        self, session: Session, result: OpenSessionResult
+    ) -> OpenSessionResult:
+        async def send(config_id: str, value: str) -> SetConfigOptionResult:
+            nonlocal result
+            request = SetConfigOption(session_id=session.id, config_id=config_id, value=value)
+            answer = await self.request(request)
+            result = attrs.evolve(result, config_options=answer.config_options)
+            return answer
+
+        model, effort = self.view.preferences.model, self.view.preferences.effort
+        if model and result.models and not session.option("model"):
+            await self.request(SetModel(session_id=session.id, model_id=model))
+        elif model:
+            await self._choose_model(session, model, send)
+        if effort:
+            await self._choose_level(session, effort, send)
+        if not result.models:
+            return result
+        current = session.state(SessionModels).current(session)
+        chosen = {"currentModelId": current.id if current else session.model}
+        return attrs.evolve(result, models={**result.models, **chosen})
+
+    @on
+    def commands(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate | None:
+        early = self.session(update).state(SessionModels).early
+        if early is None:
+            return update
+        early[:] = [update]
+        return None
+
+    def _send_early(self, models: SessionModels) -> None:
+        early, models.early = models.early, None
+        for update in early or ():
+            self.send(update)
+
+    @on
+    async def set_option(
+        self, request: SetConfigOption, forward: Forward[SetConfigOption, SetConfigOptionResult]
+    ) -> SetConfigOptionResult:
+        def send(config_id: str, value: str) -> Awaitable[SetConfigOptionResult]:
+            changed = attrs.evolve(request, config_id=config_id, value=value)
+            return forward(request if changed == request else changed)
+
+        session = self.session(request)
+        models, model = session.state(SessionModels), session.option("model")
+        if not (model and models.catalog.variants and isinstance(request.value, str)):
+            return models.show(await forward(request))
+        if request.config_id == model.id:
+            async with models.changing:
+                return models.show(await self._choose_model(session, request.value, send))
+        if request.config_id in _LEVEL_OPTIONS:
+            async with models.changing:
+                return models.show(await self._choose_level(session, request.value, send))
+        return models.show(await forward(request))
+
+    async def _choose_model(
+        self, session: Session, wanted: str, send: _Send
+    ) -> SetConfigOptionResult:
+        models, model = session.state(SessionModels), session.option("model")
+        if model is None:
+            raise RpcError("This agent offers no choice of model.", code=INVALID_PARAMS)
+        if wanted in model.values or not models.catalog.variants:
+            return await send(model.id, wanted)
+        variant = models.find(session, wanted)
+        if variant is None:
+            raise _unknown_model(wanted, [*model.values, *models.catalog.variants])
+        if models.flat or variant.family not in model.values:
+            return await send(model.id, variant.id)
+        result = await send(model.id, variant.family)
+        level = session.option("thought_level")
+        if level and variant.level in level.values and variant.level != level.current_value:
+            return await send(level.id, variant.level)
+        return result
+
+    async def _choose_level(
+        self, session: Session, wanted: str, send: _Send
+    ) -> SetConfigOptionResult:
+        models, level = session.state(SessionModels), session.option("thought_level")
+        current, model = models.current(session), session.option("model")
+        variants = models.catalog.levels(current.family) if current else {}
+        if models.flat and model and wanted in variants:
+            return await send(model.id, variants[wanted].id)
+        # After `session/set_model`, the agent's last list of options is that of another model.
+        fresh = model is None or model.current_value == session.model
+        offered = level.values if level and fresh else [x for x in variants if x != "default"]
+        if wanted in offered:
+            return await send(level.id if level else models.level_option, wanted)
+        name = current.family_name if current else "This model"
+        choices = f"Choose from: {', '.join(offered)}." if offered else "It has no levels."
+        raise RpcError(f"{name} has no thinking level {wanted!r}. {choices}", code=INVALID_PARAMS)
+
+    @on
+    async def set_model(self, request: SetModel, forward: Forward[SetModel, Done]) -> Done:
+        session = self.session(request)
+        models, model = session.state(SessionModels), session.option("model")
+        if not models.catalog.variants:
+            return await forward(request)
+        async with models.changing:
+            variant = models.find(session, request.model_id)
+            if variant and variant.id != request.model_id:
+                request = attrs.evolve(request, model_id=variant.id)
+            elif not variant and not (model and request.model_id in model.values):
+                raise _unknown_model(request.model_id, models.catalog.variants)
+            return await forward(request)
+
+    @on
+    def options_changed(self, update: ConfigOptionUpdate) -> ConfigOptionUpdate:
+        return self.session(update).state(SessionModels).show(update)
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        changing = self.session(request).state(SessionModels).changing
+        if changing.locked():
+            async with changing:
+                pass
+        return await forward(request)
+
+
+def _unknown_model(wanted: str, offered: Iterable[str]) -> RpcError:
+    ids = sorted(set(offered))
+    return RpcError(
+        f"The model {wanted!r} is not available. Choose from: {', '.join(ids)}.",
+        code=INVALID_PARAMS,
+        data={"modelId": wanted, "availableModels": ids},
+    )
