@@ -1,0 +1,35 @@
+"""A cap is an exact list of MCP tools, each named as server/tool. None stands for no cap."""
+
+import re
+from collections.abc import Sequence
+
+from agyproxy import INVALID_PARAMS, OpenSession, RpcError, dig
+
+Cap = Sequence[str] | None
+
+
+def check(cap: object) -> None:
+    if not isinstance(cap, list | tuple | None):
+        raise ValueError("a cap must be a list of tools")
+    for name in cap or ():
+        if not (isinstance(name, str) and re.fullmatch(r"[^*/()]+/[^*/()\s]+", name)):
+            raise ValueError(f"name each MCP tool exactly, as server/tool, not {name!r}")
+
+
+def requested(request: OpenSession) -> Cap:
+    cap: Cap = dig(request.meta, "agyproxy", "allowedTools")
+    try:
+        check(cap)
+    except ValueError as error:
+        raise RpcError(f"Bad allowedTools: {error}.", code=INVALID_PARAMS) from None
+    return cap
+
+
+def narrowest(first: Cap, second: Cap) -> Cap:
+    if first is None or second is None:
+        return second if first is None else first
+    return [name for name in first if name in second]
+
+
+def server_of(name: str) -> str:
+    return name.partition("/")[0]
