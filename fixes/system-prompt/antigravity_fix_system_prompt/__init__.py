@@ -1,0 +1,170 @@
+"""The kernel ignores a system prompt wherever editors put it, and forgets its own on a restart."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import attrs
+
+from agyproxy import (
+    INVALID_PARAMS,
+    DeleteSession,
+    Done,
+    Forward,
+    Initialize,
+    InitializeResult,
+    Middleware,
+    OpenSession,
+    OpenSessionResult,
+    Place,
+    Prompt,
+    PromptResult,
+    RpcError,
+    dig,
+    on,
+    option,
+)
+from agyproxy.antigravity.family import is_antigravity
+from agyproxy.paths import config_dir
+from agyproxy.records import SessionRecords
+from antigravity_fix_system_prompt import paseo, requested
+
+_MAX_FILE_BYTES = 2**17
+#: The kernel answers these itself, so the model would never see a note on them.
+_LOCAL_COMMANDS = ("usage", "logout")
+_HEADING = "Instructions for this whole conversation, from the user's editor and settings:"
+_RECORDS = SessionRecords("system-prompt")
+
+
+@attrs.define(eq=False, repr=False)
+class _Instructions:
+    #: What the editor has asked for. Some say it only when they create the session.
+    editor: Sequence[str] = ()
+    #: What the conversation already holds as a note.
+    told: Sequence[str] = ()
+    #: What has yet to reach the model.
+    due: Sequence[str] = ()
+    #: The id of the Paseo agent whose file wasn't there when the session was opened.
+    awaited: str | None = None
+
+    def save(self, session_id: str) -> None:
+        record = {"editor": self.editor, "told": self.told}
+        _RECORDS.write(session_id, record if self.editor or self.told else {})
+
+
+class SystemPrompt(Middleware):
+    """Deliver the system prompt of the editor, of the user's settings and of Paseo."""
+
+    place = Place.SESSION
+    before = ("mcp", "history")
+
+    @attrs.frozen
+    class Options:
+        text: str = option("", "Text to add to the system prompt of every session")
+        file: Path | None = option(None, "A UTF-8 file of such text, relative to the config folder")
+        paseo: bool = option(True, "Under Paseo, add the text that its daemon has for the agent")
+
+    options: Options
+
+    def applies(self) -> bool:
+        return is_antigravity(self.view.agent) and self.view.protocol_version == 1
+
+    @on
+    async def initialize(
+        self, request: Initialize, forward: Forward[Initialize, InitializeResult]
+    ) -> InitializeResult:
+        result = await forward(request)
+        if not is_antigravity(result) or result.protocol_version != 1 or _takes_field(result):
+            return result
+        offered = result.agent_capabilities
+        sessions = {**(offered.get("sessionCapabilities") or {}), "systemPrompt": {}}
+        return attrs.evolve(result, agent_capabilities={**offered, "sessionCapabilities": sessions})
+
+    @on
+    async def open(
+        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
+    ) -> OpenSessionResult:
+        asked = requested.from_meta(request.meta)
+        if request.system_prompt is not None and not _takes_field(self.view.agent):
+            asked = requested.from_field(request.system_prompt) + asked
+            request = attrs.evolve(request, system_prompt=None)
+        if not request.cwd and (cwd := os.environ.get("PASEO_AGENT_CWD")):
+            request = attrs.evolve(request, cwd=cwd)
+
+        saved = _RECORDS.read(request.session_id) if request.session_id else {}
+        editor = _distinct(asked if asked else saved.get("editor", ()))
+        agent_id = paseo.agent_id() if self.options.paseo else None
+        from_paseo = paseo.read(agent_id) if agent_id else []
+        texts = _distinct([self.options.text, self._read_file(), *(from_paseo or ()), *editor])
+        if texts and self.view.agent.supports("_meta", "antigravity", "systemPrompt", "append"):
+            request, texts = _appending(request, "\n\n".join(texts)), []
+
+        result = await forward(request)
+        session = self.session(request.opened_id(result))
+        state = session.state(_Instructions)
+        state.editor, state.told = editor, saved.get("told", state.told)
+        state.due = [text for text in texts if text not in state.told]
+        state.awaited = agent_id if from_paseo is None else None
+        if editor != saved.get("editor", []):
+            state.save(session.id)
+        return result
+
+    def _read_file(self) -> str:
+        if self.options.file is None:
+            return ""
+        # The working directory is the workspace, whose files must never act as settings.
+        path = self.options.file
+        path = path if path.is_absolute() else config_dir() / path
+        try:
+            with path.open("rb") as file:
+                data = file.read(_MAX_FILE_BYTES + 1)
+            if len(data) <= _MAX_FILE_BYTES:
+                return data.decode("utf-8-sig").replace("\r\n", "\n")
+            problem = f"it is larger than {_MAX_FILE_BYTES // 1024} KiB"
+        except OSError as error:
+            problem = error.strerror or str(error)
+        except UnicodeDecodeError:
+            problem = "it is not UTF-8"
+        raise RpcError(f"Can't use system-prompt.file, {path}: {problem}.", code=INVALID_PARAMS)
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        state = self.session(request).state(_Instructions)
+        if not (state.due or state.awaited) or request.command in _LOCAL_COMMANDS:
+            return await forward(request)
+        if agent_id := state.awaited:
+            late = await paseo.wait_and_read(agent_id)
+            state.due = [text for text in _distinct([*late, *state.due]) if text not in state.told]
+            state.awaited = None
+        if not (due := state.due):
+            return await forward(request)
+        # At the end it displaces no slash command, and the kernel's cut spares the user's words.
+        result = await forward(request.appending("\n\n".join([_HEADING, *due])))
+        # A prompt that failed or was cancelled may never have been stored.
+        if not result.cancelled:
+            state.due, state.told = (), [*state.told, *due]
+            state.save(request.session_id)
+        return result
+
+    @on
+    async def forget(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
+        result = await forward(request)
+        _RECORDS.write(request.session_id, {})
+        return result
+
+
+def _takes_field(agent: InitializeResult) -> bool:
+    return agent.supports("sessionCapabilities", "systemPrompt")
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, texts))))
+
+
+def _appending(request: OpenSession, text: str) -> OpenSession:
+    theirs = request.meta.get("antigravity")
+    given = dig(theirs, "systemPrompt", "append")
+    if isinstance(given, str) and given.strip() == text:
+        return request
+    ours = (theirs if isinstance(theirs, dict) else {}) | {"systemPrompt": {"append": text}}
+    return attrs.evolve(request, meta={**request.meta, "antigravity": ours})
