@@ -1,0 +1,239 @@
+import pytest
+import trio
+
+from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
+from antigravity_fix_empty_turns import EmptyTurns
+from antigravity_fix_empty_turns.run import COMPLAINT, asks_for_silence
+
+LOGGED = f'System step error (HTTP 0): {COMPLAINT}, these cannot both be empty")'
+
+
+def kernel(*steps, **settings):
+    """Its model takes one step for each prompt, and repeats the last."""
+
+    async def model(turn):
+        await steps[min(len(made.prompts), len(steps)) - 1](turn)
+
+    return (made := Kernel(model=model, **settings))
+
+
+def say(*chunks):
+    return lambda turn: turn.say(*chunks)
+
+
+async def nothing(turn):
+    pass
+
+
+async def tool(turn):
+    await turn.run("make")
+
+
+async def retries(turn):
+    await turn.retry_empty()
+
+
+async def cut_off(turn):
+    await turn.say("word ")
+    await turn.stop("max_tokens")
+
+
+@on_mock_clock
+async def test_problem_a_turn_ends_normally_with_nothing_or_never():
+    async with simulate() as editor:
+        reply = await editor.prompt("empty")
+        assert (reply.stop_reason, reply.text) == ("end_turn", "")
+        reply = editor.prompt("retry")
+        await trio.sleep(20)
+        assert reply.result is None
+        assert reply.text.count(COMPLAINT) > 100
+
+
+@pytest.mark.parametrize("first", [nothing, tool, say(" ", "\n"), retries])
+@pytest.mark.parametrize("profile", ["1.5", "1.2.1"])
+@on_mock_clock
+async def test_a_missing_reply_is_asked_for_within_the_turn(first, profile):
+    async with simulate(EmptyTurns(), agent=kernel(first, say("Here."), profile=profile)) as editor:
+        reply = await editor.prompt("Go.")
+        assert (reply.stop_reason, reply.text.strip()) == ("end_turn", "Here.")
+        assert reply.notices == ["The model gave no reply. Asking again (1 of 2)."]
+        assert (await editor.load()).user_messages == ["Go."]
+
+
+@on_mock_clock
+async def test_usage_is_summed():
+    async with simulate(EmptyTurns(), agent=kernel(tool, cut_off, say("Here."))) as editor:
+        usage = (await editor.prompt("Go.")).result["usage"]
+        results = [c.frame.body.get("result", {}) for c in editor.traffic.crossings if c.inbound]
+        parts = [result["usage"] for result in results if "usage" in result]
+        assert len(parts) == 3
+        assert usage == {key: sum(part[key] for part in parts) for key in usage}
+
+
+@pytest.mark.parametrize("step", [nothing, say(" "), retries])
+@on_mock_clock
+async def test_nothing_at_all_is_an_error_after_two_follow_ups(step):
+    async with simulate(EmptyTurns(), agent=kernel(step)) as editor:
+        reply = await editor.prompt("Go.")
+        assert reply.error["data"]["kind"] == "empty_turn"
+        assert not reply.text.strip()
+        assert len(editor.agent.prompts) == 3
+        assert reply.seconds < 3
+
+
+@on_mock_clock
+async def test_work_without_a_reply_ends_with_a_warning():
+    async with simulate(EmptyTurns(), agent=kernel(tool, nothing)) as editor:
+        reply = await editor.prompt("Go.")
+        assert reply.stop_reason == "end_turn"
+        assert reply.notices[-1] == "The model ended the turn without a reply."
+        assert len(editor.agent.prompts) == 3
+
+
+@on_mock_clock
+async def test_retries_that_follow_some_text_are_stopped_and_the_task_goes_on():
+    async def falters(turn):
+        await turn.say("Looking. ")
+        await turn.retry_empty()
+
+    async with simulate(EmptyTurns(), agent=kernel(falters, say("Found."))) as editor:
+        assert (await editor.prompt("Go.")).text == "Looking. Found."
+
+
+@on_mock_clock
+async def test_retries_that_show_only_in_the_log_are_stopped():
+    async def unseen(turn):
+        while True:
+            await turn.stderr(LOGGED, level="W")
+            await turn.stall(0.15)
+
+    async with simulate(EmptyTurns(), agent=kernel(unseen, say("Here."))) as editor:
+        assert (await editor.prompt("Go.")).text == "Here."
+
+
+@on_mock_clock
+async def test_retries_after_a_command_are_stopped_without_a_follow_up():
+    async with simulate(EmptyTurns(), agent=kernel(retries)) as editor:
+        assert "empty output" in (await editor.prompt("/plan it")).error["message"]
+        assert len(editor.agent.prompts) == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "text", "reason", "prompts"),
+    [
+        ((cut_off, say("end")), "word end", "end_turn", 2),
+        ((cut_off,), "word " * 4, "max_tokens", 4),
+    ],
+)
+@on_mock_clock
+async def test_a_reply_that_is_cut_off_continues_up_to_three_times(steps, text, reason, prompts):
+    async with simulate(EmptyTurns(), agent=kernel(*steps)) as editor:
+        reply = await editor.prompt("Go.")
+        assert (reply.text, reply.stop_reason) == (text, reason)
+        assert len(editor.agent.prompts) == prompts
+        assert "output limit" in reply.updates[-1]["content"]["text"]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "stop max_tokens",  # The input is too long.
+        "say Your response exceeded the maximum output token limit;;stop max_tokens",
+        "say Text;;stop max_turn_requests",
+        "stop max_turn_requests",
+        "stop refusal",
+        "fail model",
+        "fail quota",
+        "crash",
+        "/review\nempty",
+        "Don't reply.\nempty",
+        "say Looking.;;read notes.txt",
+        "think Hm.;;sleep 3600",
+    ],
+)
+@on_mock_clock
+async def test_left_alone(prompt):
+    async with simulate(EmptyTurns()) as editor:
+        assert not (await editor.prompt(prompt)).notices
+        assert len(editor.agent.requests("session/prompt")) == 1
+
+
+@pytest.mark.parametrize("choice", ["deny", None])
+@pytest.mark.parametrize("step", [tool, lambda turn: turn.ask("Which?", "a", "b")])
+@on_mock_clock
+async def test_work_is_not_resumed_after_a_refusal(choice, step):
+    async with simulate(EmptyTurns(), agent=kernel(step)) as editor:
+        editor.permission = None
+        reply = editor.prompt("Go.")
+        editor.choose(await editor.next("session/request_permission"), choice)
+        assert ((await reply).stop_reason, reply.notices) == ("end_turn", [])
+        assert len(editor.agent.prompts) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "silent"),
+    [
+        ("Run the build. Do not reply.", True),
+        ("Touch the file and say nothing", True),
+        ("Do it without replying", True),
+        ("Stop!", True),
+        ("Stop the server", False),
+        ("Why does it fail silently?", False),
+        ("The server gives no response, fix it", False),
+        ("Why don't replies arrive?", False),
+    ],
+)
+def test_a_wish_for_silence(text, silent):
+    assert asks_for_silence(text) == silent
+
+
+@pytest.mark.parametrize("first", [nothing, cut_off, retries])
+@on_mock_clock
+async def test_a_cancel_during_a_follow_up_gives_one_cancelled_answer(first):
+    async with simulate(EmptyTurns(), agent=kernel(first, lambda turn: turn.stall())) as editor:
+        reply = editor.prompt("Go.")
+        await trio.sleep(5)
+        editor.cancel()
+        assert (await reply).stop_reason == "cancelled"
+        await trio.sleep(60)
+        assert len(editor.agent.prompts) == 2
+
+
+@on_mock_clock
+async def test_no_follow_up_when_the_kernel_ends_a_cancelled_turn_normally():
+    async with simulate(EmptyTurns(), agent=ScriptedAgent("antigravity-acp")) as editor:
+        reply = editor.prompt("Go.")
+        editor.cancel()
+        editor.agent.end_turn(await editor.agent.next("session/prompt"))
+        assert not (await reply).error
+        assert len(editor.agent.messages("session/prompt")) == 1
+
+
+@on_mock_clock
+async def test_an_error_in_the_follow_up_is_an_error():
+    async with simulate(EmptyTurns(), agent=kernel(nothing, lambda turn: turn.crash())) as editor:
+        assert (await editor.prompt("Go.")).error["data"]["kind"] == "agent_exited"
+
+
+@on_mock_clock
+async def test_left_alone_retries_that_succeed_and_quotations_in_the_log():
+    async def stumbles(turn):
+        for _ in range(3):
+            await turn.stderr(f'RAW WS MSG: {{"text": "{LOGGED}"}}', level="W", times=9)
+            await turn.stall(1)
+            await turn.stderr(LOGGED, level="W", times=4)
+            await turn.stall(1)
+            await turn.read("notes.txt")
+        await turn.say("Done.")
+
+    async with simulate(EmptyTurns(), agent=kernel(stumbles)) as editor:
+        assert (await editor.prompt("Go.")).text == "Done."
+        assert not list(editor.traffic.made_or_changed())
+
+
+@on_mock_clock
+async def test_left_alone_another_agent():
+    async with simulate(EmptyTurns(), agent=ScriptedAgent()) as editor:
+        reply = editor.prompt("Go.")
+        editor.agent.end_turn(await editor.agent.next("session/prompt"))
+        assert (await reply).stop_reason == "end_turn"
