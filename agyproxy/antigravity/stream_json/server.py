@@ -43,7 +43,6 @@ from agyproxy.bus import (
     INVALID_PARAMS,
     Bus,
     Forward,
-    Link,
     Middleware,
     RpcError,
     UntypedRequest,
@@ -60,13 +59,10 @@ _CAPABILITIES = {
         name: {} for name in ("resume", "list", "close", "delete", "additionalDirectories")
     },
 }
-_MAX_BACKLOG_BYTES = 2**20
 
 
 class Server(Middleware):
     """`command` starts `agy`, and `stderr` takes the lines of its log."""
-
-    _editor: Link
 
     def __init__(
         self, command: Sequence[str], environ: Mapping[str, str], stderr: Callable[[str], object]
@@ -79,13 +75,13 @@ class Server(Middleware):
     async def serve(self, editor: trio.abc.Stream) -> None:
         """Serve until the editor's stream ends. No `agy` is left afterwards."""
         bus = Bus([self], Acp())
-        async with bus.running(), bus.connect(EDITOR, editor) as self._editor:
-            await self._editor.ended.wait()
+        async with bus.running(), bus.connect(EDITOR, editor) as link:
+            await link.ended.wait()
             async with trio.open_nursery() as nursery:
                 for conversation in self._conversations.values():
                     nursery.start_soon(conversation.close)
             with trio.move_on_after(0.5):
-                await self._editor.drain()
+                await link.drain()
 
     async def run(self) -> None:
         await trio.to_thread.run_sync(cap.sweep)
@@ -218,7 +214,7 @@ class Server(Middleware):
         self.send(update)
 
     async def _room(self) -> None:
-        await self._editor.wait_until(lambda: self._editor.backlog <= _MAX_BACKLOG_BYTES)
+        await self.room_toward(EDITOR)
 
 
 def _save(record: Record) -> None:
