@@ -1,5 +1,6 @@
 """Read, repair and clean up Antigravity's conversation databases."""
 
 from antigravity_fix_sqlite.conversation import Conversation, UnreadableError, conversations_dir
+from antigravity_fix_sqlite.middleware import SqliteFix, StorageFix
 
-__all__ = ["Conversation", "UnreadableError", "conversations_dir"]
+__all__ = ["Conversation", "SqliteFix", "StorageFix", "UnreadableError", "conversations_dir"]

@@ -24,6 +24,10 @@ class UnreadableError(Exception):
     """The database is damaged, of an unknown layout, or stayed busy."""
 
 
+class UnknownLayoutError(UnreadableError):
+    """The database is sound, but not laid out as we know it."""
+
+
 def conversations_dir(env: Mapping[str, str] = os.environ) -> Path:
     """Where a kernel that runs with the environment `env` keeps its databases."""
     home = Path(os.path.expanduser(env.get("GEMINI_HOME") or "~/.gemini"))

@@ -8,7 +8,7 @@ from typing import Any
 import apsw
 from google.protobuf.message import DecodeError
 
-from antigravity_fix_sqlite.conversation import UnreadableError
+from antigravity_fix_sqlite.conversation import UnknownLayoutError, UnreadableError
 from antigravity_fix_sqlite.schema import GenerationBlob
 from antigravity_fix_sqlite.steps import Step, decode_step
 
@@ -26,9 +26,9 @@ class Reader:
         columns = self.columns("steps")
         self._empty = not columns
         if columns and "step_payload" not in columns:
-            raise UnreadableError("its steps table has an unknown layout")
+            raise UnknownLayoutError("its steps table has an unknown layout")
         if not columns and not set(_tables(database)) <= _ENGINE_TABLES:
-            raise UnreadableError("it has no steps table")
+            raise UnknownLayoutError("it has no steps table")
         self._idx = next((name for name in ("idx", "step_index") if name in columns), "rowid")
         self._type, self._status, self._format = (
             name if name in columns else "0" for name in ("step_type", "status", "step_format")

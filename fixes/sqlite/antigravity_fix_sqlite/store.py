@@ -104,15 +104,20 @@ def expendable(
 
 
 def delete(session: StoredSession) -> None:
-    """Delete a session and its backups. Raises `InUseError` if it was used since it was listed."""
+    """Delete a session of ours. Raises `InUseError` if it was used since it was listed."""
     path = session.path
     now = _describe(path, set())
     if now.in_use or not now.ours or now.last_used != session.last_used:
         raise InUseError
+    erase(path)
+
+
+def erase(path: Path) -> None:
+    """Delete any session and its backups. Raises `InUseError` if another process has it open."""
     with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(path):
         pass
     # The database goes first: from then on no engine can open the session.
-    for file in [*_files(path), *backups_dir().glob(f"{session.id}.*"), ledger.entry_path(path)]:
+    for file in [*_files(path), *backups_dir().glob(f"{path.stem}.*"), ledger.entry_path(path)]:
         if file.is_dir() and not file.is_symlink():
             shutil.rmtree(file)
         else:

@@ -32,3 +32,22 @@ def contents(path):
     with contextlib.closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)) as database:
         tables = database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall()
         return {name: database.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables}
+
+
+def story(updates):
+    """A line for each message, and for each tool call with the status that it ends in."""
+    speakers = {
+        "user_message_chunk": "user",
+        "agent_thought_chunk": "thought",
+        "agent_message_chunk": "agent",
+    }
+    statuses = {
+        update.get("toolCallId"): update["status"] for update in updates if "status" in update
+    }
+    lines = []
+    for update in updates:
+        if speaker := speakers.get(update["sessionUpdate"]):
+            lines.append(f"{speaker}: {update['content']['text']}")
+        elif update["sessionUpdate"] == "tool_call":
+            lines.append(f"{statuses[update['toolCallId']]}: {update['toolCallId']}")
+    return lines

@@ -1,0 +1,85 @@
+"""A stored conversation as the `session/update`s that show it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from antigravity_fix_sqlite.steps import UNFINISHED, Call, Status, Step, StepType
+
+Update = dict[str, Any]
+
+_KINDS = {
+    "execute": ("run_command",),
+    "read": ("view_file", "client_view_file", "list_dir"),
+    "edit": ("write_to_file", "replace_file_content", "multi_replace_file_content"),
+    "search": ("grep_search", "find_by_name", "search_web"),
+    "fetch": ("read_url_content",),
+}
+_KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names}
+
+
+def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
+    """One update per message, thought and tool call. A call has its final status and its result."""
+    asked: dict[str, Call] = {}
+    for step in steps:
+        if step.type in (StepType.USER, StepType.REPLY):
+            yield from (_tool_call(call, None) for call in asked.values())
+            asked = {call.id: call for call in step.calls}
+        if step.type == StepType.USER:
+            yield from (_chunk("user_message_chunk", part) for part in step.parts if part)
+        elif step.type == StepType.REPLY:
+            if step.thought:
+                yield _chunk("agent_thought_chunk", step.thought)
+            if step.text:
+                yield _chunk("agent_message_chunk", step.text)
+        elif step.call:
+            asked.pop(step.call.id, None)
+            yield _tool_call(step.call, step)
+    yield from (_tool_call(call, None) for call in asked.values())
+
+
+def _chunk(kind: str, text: str) -> Update:
+    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
+
+
+def _tool_call(call: Call, row: Step | None) -> Update:
+    arguments = call.arguments
+    update: Update = {
+        "sessionUpdate": "tool_call",
+        "toolCallId": call.id,
+        "title": _title(call.name, arguments),
+        "kind": _KIND_OF.get(call.name, "other"),
+        "rawInput": arguments,
+    }
+    path = arguments.get("AbsolutePath") or arguments.get("TargetFile")
+    if isinstance(path, str):
+        update["locations"] = [{"path": path}]
+    failure = _failure(row)
+    update["status"] = "failed" if failure else "completed"
+    output = row.output if row else ""
+    if text := "\n".join(filter(None, [output, failure])):
+        update["content"] = [{"type": "content", "content": {"type": "text", "text": text}}]
+        update["rawOutput"] = text
+    if row and row.exit_code is not None:
+        update["rawOutput"] = {"exitCode": row.exit_code, "combinedOutput": output}
+    return update
+
+
+def _title(name: str, arguments: dict[str, Any]) -> str:
+    match name, arguments:
+        case "run_command", {"CommandLine": str(line)}:
+            return line
+        case "call_mcp_tool", {"ServerName": str(server), "ToolName": str(tool)}:
+            return f"{server}_{tool}"
+    return f"Running {name}"
+
+
+def _failure(row: Step | None) -> str:
+    if row is None:
+        return "No result was saved."
+    if row.status == Status.CANCELED:
+        return "Cancelled."
+    if row.status in UNFINISHED or row.status == Status.INTERRUPTED:
+        return "Interrupted."
+    if row.error or row.status in (Status.ERROR, Status.INVALID) or row.type == StepType.ERROR:
+        return row.error or "Failed."
+    return ""

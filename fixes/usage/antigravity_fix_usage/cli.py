@@ -1,0 +1,139 @@
+"""`agyproxy quota`"""
+
+import contextlib
+import json
+import tempfile
+
+import attrs
+import click
+import trio
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from agyproxy import (
+    AUTH_REQUIRED,
+    AgentMessageChunk,
+    AvailableCommandsUpdate,
+    Forward,
+    NewSession,
+    Place,
+    Prompt,
+    PromptResult,
+    RpcError,
+    UserError,
+    on,
+)
+from agyproxy.acp.client import Client
+from agyproxy.antigravity import is_kernel
+from agyproxy.cli import agent_command, run
+from agyproxy.settings import Settings
+from antigravity_fix_sqlite import StorageFix
+from antigravity_fix_sqlite.locks import InUseError
+from antigravity_fix_sqlite.store import erase
+from antigravity_fix_usage.quota import Quota, parse_quotas
+
+SECONDS_FOR_COMMANDS = 5
+SECONDS_IN_ALL = 120
+_LOW_PERCENT = 10
+
+
+class _OnlyUsage(StorageFix):
+    """The last stage before the kernel. It lets through nothing that would reach the model."""
+
+    place = Place.AGENT + 1
+    guard = True
+
+    def __init__(self) -> None:
+        self.offered = trio.Event()
+
+    def applies(self) -> bool:
+        return True
+
+    @on
+    def note_commands(self, update: AvailableCommandsUpdate) -> None:
+        if any(command.name == "usage" for command in update.available_commands):
+            self.offered.set()
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        if request.command != "usage":
+            raise RpcError("A fix tried to send the model a prompt, which `quota` never does.")
+        return await forward(Prompt.of(request.session_id, "/usage"))
+
+
+class _Listener(Client):
+    report = ""
+
+    @on
+    def hear(self, chunk: AgentMessageChunk) -> None:
+        self.report += chunk.text
+
+
+async def usage_report(settings: Settings) -> str:
+    """The kernel's answer to `/usage`, in a session that is deleted afterwards."""
+    client, gate, session_id = _Listener(), _OnlyUsage(), ""
+    try:
+        with tempfile.TemporaryDirectory() as cwd, trio.move_on_after(SECONDS_IN_ALL):
+            async with client.connected(settings.proxy(gate)):
+                if not is_kernel(agent := await client.initialize()):
+                    raise UserError(
+                        f"Only Google's kernel has /usage, and this is {agent.name!r}. "
+                        "Try --channel kernel."
+                    )
+                session_id = await _open_session(client, cwd)
+                with trio.move_on_after(SECONDS_FOR_COMMANDS):
+                    await gate.offered.wait()
+                if not gate.offered.is_set():
+                    raise UserError(
+                        f"Kernel {agent.version} has no /usage command; 1.4.5 and later do."
+                    )
+                await client.request(Prompt.of(session_id, "/usage"))
+                return client.report
+        raise UserError(f"The kernel gave no answer in {SECONDS_IN_ALL} s. Is it signed in?")
+    finally:
+        if conversation := gate.conversation(session_id):
+            with contextlib.suppress(InUseError, OSError):
+                erase(conversation.path)
+
+
+async def _open_session(client: Client, cwd: str) -> str:
+    try:
+        return (await client.request(NewSession(cwd=cwd, mcp_servers=[]))).session_id or ""
+    except RpcError as error:
+        if error.code == AUTH_REQUIRED:
+            raise UserError("You are not signed in. Run `agyproxy login`.") from None
+        raise
+
+
+@agent_command
+@click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+def command(settings: Settings, as_json: bool) -> None:
+    """Show the remaining quota and when it resets. No model is called."""
+    report = run(usage_report, settings).strip()
+    quotas = parse_quotas(report)
+    if as_json:
+        click.echo(json.dumps({"quotas": list(map(_as_json, quotas)), "report": report}, indent=2))
+    elif quotas:
+        Console().print(_table(quotas))
+    else:
+        click.echo(f"The kernel names no quota. Its answer was:\n\n{report}")
+    if not quotas:
+        raise SystemExit(1)
+
+
+def _as_json(quota: Quota) -> dict[str, object]:
+    return attrs.asdict(quota) | {"resets_at": quota.resets_at and quota.resets_at.isoformat()}
+
+
+def _table(quotas: list[Quota]) -> Table:
+    left = Column("Left", justify="right")
+    table = Table("Models", "Limit", left, "Resets", box=None, pad_edge=False)
+    for quota in quotas:
+        style = "red" if quota.remaining_percent <= _LOW_PERCENT else ""
+        local = quota.resets_at and quota.resets_at.astimezone().strftime("%Y-%m-%d %H:%M %Z")
+        percent = Text(f"{quota.remaining_percent:g}%", style)
+        table.add_row(
+            Text(quota.group), Text(quota.window), percent, Text(local or quota.resets or "")
+        )
+    return table
