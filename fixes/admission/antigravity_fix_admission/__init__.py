@@ -1,0 +1,118 @@
+"""Many agents on one account start their turns all at once. Let them take turns."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from agyproxy import (
+    AgentMessageChunk,
+    AgentThoughtChunk,
+    Forward,
+    Launch,
+    Middleware,
+    Prompt,
+    PromptResult,
+    ToolCall,
+    on,
+    option,
+)
+
+if TYPE_CHECKING:
+    from antigravity_fix_admission.usher import Usher
+
+__all__ = ["Admission"]
+
+
+def _switch(text: str) -> bool:
+    if text not in ("1", "true", "0", "false"):
+        raise ValueError(f"expected 1, true, 0 or false, not {text!r}")
+    return text in ("1", "true")
+
+
+def _whole(text: str, least: int = 1, most: float = math.inf) -> int:
+    if not (text.isascii() and text.isdecimal() and least <= int(text) <= most):
+        span = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
+        raise ValueError(f"expected a whole number {span}, not {text!r}")
+    return int(text)
+
+
+def _milliseconds(least: int, most: float = math.inf) -> Callable[[str], float]:
+    return lambda text: _whole(text, least, most) / 1000
+
+
+_ENV = "AGY_ACP_ADMISSION_"
+_POSITIVE = attrs.validators.gt(0)
+_FINITE = attrs.validators.lt(math.inf)
+
+
+class Admission(Middleware):
+    """Queue the turns of all agyproxy processes that share a folder. Off until enabled."""
+
+    guard = True
+    # Their follow-up prompts belong to a turn that has its seat.
+    before = ("tool-calls", "tasks", "loops", "empty-turns")
+
+    @attrs.frozen
+    class Options:
+        enabled: bool = option(False, "Turn the queue on", env={f"{_ENV}ENABLED": _switch})
+        seats: int = option(
+            8,
+            "Turns that may run at once",
+            env={f"{_ENV}MAX_ACTIVE_TURNS": _whole},
+            validator=_POSITIVE,
+        )
+        starts: int = option(
+            8,
+            "Turns that may be waiting for their first output at once",
+            env={f"{_ENV}MAX_CONCURRENT_STARTS": _whole},
+            validator=_POSITIVE,
+        )
+        start_interval: float = option(
+            2,
+            "Seconds between the starts of two turns",
+            env={f"{_ENV}MIN_START_INTERVAL_MS": _milliseconds(2000)},
+            validator=_FINITE,
+        )
+        queue_timeout: float = option(
+            1800,
+            "Seconds after which a waiting prompt is refused",
+            env={f"{_ENV}QUEUE_TIMEOUT_MS": _milliseconds(1, 1_800_000)},
+            validator=_POSITIVE,
+        )
+        cooldown: float = option(
+            30,
+            "Seconds for which an overloaded model gets no new turn",
+            env={f"{_ENV}CAPACITY_COOLDOWN_MS": _milliseconds(30_000)},
+            validator=_FINITE,
+        )
+        state_dir: Path | None = option(
+            None, "The shared folder: absolute, and private", env={"AGY_ACP_STATE_DIR": Path}
+        )
+
+    options: Options
+    _usher: "Usher"
+
+    def applies(self) -> bool:
+        return self.options.enabled
+
+    async def start(self) -> None:
+        if self.options.enabled:
+            from antigravity_fix_admission.usher import Usher
+
+            self._usher = await Usher.open(self)
+
+    async def launch(self, launch: Launch) -> Launch:
+        if not self.options.enabled:
+            return launch
+        return attrs.evolve(launch, keep_open=(*launch.keep_open, *self._usher.keep_open))
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        return await self._usher.run_turn(request, forward)
+
+    @on
+    def output(self, update: AgentMessageChunk | AgentThoughtChunk | ToolCall) -> None:
+        self._usher.note(update)

@@ -1,0 +1,205 @@
+"""One process's turns: waiting for a seat, holding it, and giving it back."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+import attrs
+import trio
+
+from agyproxy import (
+    AgentMessageChunk,
+    Forward,
+    Prompt,
+    PromptResult,
+    RpcError,
+    Session,
+    Update,
+    UserError,
+)
+from agyproxy.antigravity import is_kernel
+from antigravity_fix_admission import ledger
+from antigravity_fix_admission.queue import Limits, Queue, Ticket, Wait
+
+if TYPE_CHECKING:
+    from antigravity_fix_admission import Admission
+
+_SECONDS_TO_JOIN = 30
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BEFORE_A_NOTICE = 1
+_SECONDS_BETWEEN_NOTICES = 10
+#: How long a seat waits for an agent that goes on after the editor was answered.
+_SECONDS_TO_SETTLE = 60
+
+_OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
+#: How the kernel's failures begin where nothing has turned them into errors.
+_FAILURES = ("Agent execution ", "Encountered retryable error", "This model is currently")
+
+
+@attrs.define(eq=False, repr=False)
+class _Seat:
+    """A session has at most one. Prompts that overlap share it."""
+
+    ticket: Ticket | None = None
+    prompts: int = 0
+    door: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
+    heard: bool = False
+    last_text: str = ""
+
+
+class Usher:
+    def __init__(self, fix: "Admission", book: ledger.Ledger, agent: str) -> None:
+        self.keep_open = book.keep_open
+        self._fix = fix
+        self._ledger = book
+        self._agent = agent
+        self._limits = Limits(fix.options.seats, fix.options.starts, fix.options.start_interval)
+        # What we know of our own turns is the truth. Each edit brings the ledger in line with it.
+        self._tickets: dict[str, Ticket] = {}
+        self._cooling: dict[str, float] = {}
+        self._changed = trio.Event()
+
+    @classmethod
+    async def open(cls, fix: "Admission") -> Self:
+        agent = os.environ.get("PASEO_AGENT_ID")
+        if agent and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,255}", agent):
+            raise UserError("PASEO_AGENT_ID may hold up to 256 letters, digits and '._:-' only.")
+        try:
+            book = ledger.Ledger(ledger.safe_folder(fix.options.state_dir))
+            with trio.fail_after(_SECONDS_TO_JOIN):
+                await book.join()
+        except OSError as error:
+            raise UserError(f"The state folder can't be used: {error}") from None
+        except trio.TooSlowError:
+            raise UserError("Another process keeps the state folder locked.") from None
+        self = cls(fix, book, agent or book.owner)
+        fix.start_soon(self._publish_changes)
+        return self
+
+    async def run_turn(
+        self, request: Prompt, forward: Forward[Prompt, PromptResult]
+    ) -> PromptResult:
+        view, session = self._fix.view, self._fix.session(request)
+        if view.protocol_version != 1:
+            raise RpcError("The admission queue works with ACP version 1 only.")
+        advertised = [command.name for command in session.commands]
+        if is_kernel(view.agent) and request.command in {"usage", "logout"} & {*advertised}:
+            return await forward(request)  # The kernel answers these without the model.
+        seat = session.state(_Seat)
+        seat.prompts += 1
+        try:
+            with self._fix.turn.until_cancelled() as waiting:
+                async with seat.door:
+                    seat.ticket = seat.ticket or await self._take_a_seat(session, seat)
+            if waiting.cancelled_caught:
+                return PromptResult(stop_reason="cancelled")
+            return await self._run_seated(request, forward, session)
+        finally:
+            seat.prompts -= 1
+            if seat.ticket and session.busy:
+                self._fix.start_soon(self._leave_when_settled, session)
+            else:
+                self._leave(seat)
+
+    async def _take_a_seat(self, session: Session, seat: _Seat) -> Ticket:
+        id, timeout = secrets.token_hex(8), self._fix.options.queue_timeout
+        ticket = self._tickets[id] = Ticket(id, self._ledger.owner, self._agent, "", self._limits)
+        seat.heard, seated = False, False
+        try:
+            with trio.move_on_after(timeout):
+                await self._wait_in_line(ticket, session)
+                seated = True
+                return ticket
+        except (OSError, UserError) as error:
+            message = f"The admission queue is out of order, so the prompt was not sent: {error}"
+            raise RpcError(message, data={"kind": "queue_broken"}) from None
+        finally:
+            if not seated:
+                self._give_back(ticket)
+        message = f"The prompt waited {timeout:g} s for a seat, and was not sent. Try again."
+        raise RpcError(message, data={"kind": "queue_timeout"})
+
+    async def _wait_in_line(self, ticket: Ticket, session: Session) -> None:
+        told: Wait | None = None
+        quiet_until = trio.current_time() + _SECONDS_BEFORE_A_NOTICE
+        while True:
+            # The user may choose another model while waiting.
+            ticket.model = session.model or ""
+            wait = await self._edit(lambda queue: queue.try_seat(ticket, ledger.now()))
+            if wait is None:
+                return
+            if wait != told and trio.current_time() >= quiet_until:
+                text = f"Waiting, because {wait.reason}. You are number {wait.place} in the queue."
+                self._fix.tell(session.id, text)
+                told, quiet_until = wait, trio.current_time() + _SECONDS_BETWEEN_NOTICES
+            await trio.sleep(_SECONDS_BETWEEN_LOOKS * min(wait.place, 5))
+
+    async def _run_seated(
+        self, request: Prompt, forward: Forward[Prompt, PromptResult], session: Session
+    ) -> PromptResult:
+        seat, model = session.state(_Seat), session.model or ""
+        seat.last_text = ""
+        try:
+            result = await forward(request)
+        except RpcError as error:
+            if error.detail("kind") == "capacity" or _is_overload(f"{error} {error.data}"):
+                self._cool(model)
+            raise
+        if seat.last_text.startswith(_FAILURES) and _is_overload(seat.last_text):
+            self._cool(model)
+        return result
+
+    def note(self, update: Update) -> None:
+        seat = self._fix.session(update).state(_Seat)
+        if seat.ticket:
+            seat.last_text = update.text if isinstance(update, AgentMessageChunk) else ""
+            if not seat.heard:
+                seat.heard, seat.ticket.starting_until = True, 0
+                self._changed.set()
+
+    def _cool(self, model: str) -> None:
+        self._cooling[model] = ledger.now() + self._fix.options.cooldown
+        self._changed.set()
+
+    async def _leave_when_settled(self, session: Session) -> None:
+        with trio.move_on_after(_SECONDS_TO_SETTLE):
+            await session.settled()
+        self._leave(session.state(_Seat))
+
+    def _leave(self, seat: _Seat) -> None:
+        if seat.ticket and not seat.prompts:
+            self._give_back(seat.ticket)
+            seat.ticket = None
+
+    def _give_back(self, ticket: Ticket) -> None:
+        del self._tickets[ticket.id]
+        self._changed.set()
+
+    async def _edit(self, change: Callable[[Queue], Wait | None]) -> Wait | None:
+        async with self._ledger.editing() as queue:
+            theirs = {t.id for t in queue.tickets if t.owner != self._ledger.owner}
+            merged = {ticket.id: ticket for ticket in queue.tickets} | self._tickets
+            queue.tickets = [t for id, t in merged.items() if id in theirs or id in self._tickets]
+            for model, until in self._cooling.items():
+                if until > ledger.now():
+                    queue.cool(model, until)
+            return change(queue)
+
+    async def _publish_changes(self) -> None:
+        with contextlib.closing(self._ledger):
+            while True:
+                await self._changed.wait()
+                self._changed = trio.Event()
+                try:
+                    await self._edit(lambda queue: None)
+                except (OSError, UserError):
+                    # The next prompt reports it. Until then, others may be waiting for our seat.
+                    await trio.sleep(1)
+                    self._changed.set()
+
+
+def _is_overload(text: str) -> bool:
+    return re.search(_OVERLOADED, text) is not None
