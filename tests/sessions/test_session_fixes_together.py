@@ -8,7 +8,15 @@ import pytest
 from agyproxy import Preferences
 from agyproxy.bus.loading import installed
 from agyproxy.records import SessionRecords
-from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, Kernel, on_mock_clock, simulate, spawned
+from agyproxy.testing import (
+    AGYPROXY,
+    SIMULATED_KERNEL,
+    Kernel,
+    ScriptedAgent,
+    on_mock_clock,
+    simulate,
+    spawned,
+)
 
 OPTIONS = {
     "models": {},
@@ -71,13 +79,41 @@ async def test_one_guard_never_takes_the_others_filter_for_the_editors(kernel, l
     assert disabled == ({"schedule"} if last == "modes" else {"schedule", "view_file"})
 
 
-async def test_real_processes_keep_plan_mode_and_put_the_filter_back(tmp_path, monkeypatch):
+@on_mock_clock
+async def test_a_guards_cancel_is_as_clean_as_the_users(kernel):
+    async def model(turn):
+        turn.ignore_policy()
+        await turn.run("make", seconds=10)
+
+    kernel.model = model
+    async with simulate(*fixes(PLUGINS), agent=kernel) as editor:
+        await editor.set_mode("plan")
+        reply = await editor.prompt("go")
+    assert (reply.stop_reason, reply.text) == ("cancelled", "")
+
+
+@on_mock_clock
+async def test_approve_all_on_agy_acp_has_every_spelling_and_no_way_around_a_cap():
+    agent = ScriptedAgent("Antigravity ACP Server")
+    modes = [{"id": mode, "name": mode} for mode in ("default", "accept-edits", "plan")]
+    opened = {"sessionId": "s1", "modes": {"currentModeId": "default", "availableModes": modes}}
+    agent.results["session/new"] = opened
+    async with simulate(*fixes(["modes", "agy-cli"]), agent=agent) as editor:
+        await editor.set_mode("dangerously-skip-permissions")
+    async with simulate(*fixes(PLUGINS), agent=agent) as editor:
+        await editor.new_session(_meta={"agyproxy": {"allowedTools": []}})
+        await editor.set_mode("bypassPermissions")
+        assert "run unasked" in (await editor.prompt("go")).error["message"]
+
+
+async def test_real_processes_keep_plan_mode_through_a_kill(tmp_path, monkeypatch):
     monkeypatch.setenv("GEMINI_HOME", str(tmp_path / "gemini"))
     command = (*AGYPROXY, "--only", ",".join(OPTIONS), "--", *SIMULATED_KERNEL)
     async with spawned(*command) as editor:
         session = editor.session_id
         await editor.set_mode("plan")
         assert (await editor.prompt("run ls")).text == "Refused."
+        editor.process.kill()
     async with spawned(*command) as editor:
         await editor.load(session)
         assert editor.opened["modes"]["currentModeId"] == "plan"

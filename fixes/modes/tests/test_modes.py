@@ -201,6 +201,17 @@ async def test_other_sessions_are_not_in_plan_mode(kernel):
 
 
 @on_mock_clock
+async def test_leaving_plan_mode_puts_the_filter_back_at_once(kernel):
+    async with simulate(ModesFix(), agent=kernel) as editor:
+        await editor.new_session(_meta=NO_WEB)
+        await editor.set_mode("plan")
+        await editor.prompt("hello")
+        await editor.set_mode("default")
+        await editor.idle()
+        assert disabled(kernel, editor) == ["search_web"]
+
+
+@on_mock_clock
 async def test_the_saved_filter_is_kept_and_put_back_by_a_later_process(kernel):
     async with simulate(agent=kernel) as editor:
         session = await editor.new_session(_meta=NO_WEB)

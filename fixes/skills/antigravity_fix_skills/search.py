@@ -30,6 +30,8 @@ class _Root(NamedTuple):
     path: Path
     #: The workspace that it must stay inside. None for the user's own.
     workspace: Path | None
+    #: Whether a `skills.json` names it, so that it ought to exist.
+    listed: bool = False
 
 
 class Search:
@@ -86,7 +88,7 @@ class Search:
             return []
         base = workspace or self._home
         expanded = [base / os.path.expanduser(path.strip().replace("\\", "/")) for path in paths]
-        return [_Root(Path(os.path.normpath(path)), workspace) for path in expanded]
+        return [_Root(Path(os.path.normpath(path)), workspace, listed=True) for path in expanded]
 
     def _files(self, root: _Root) -> list[Path]:
         try:
@@ -95,6 +97,8 @@ class Search:
             with os.scandir(root.path) as entries:
                 names = [each.name for each in itertools.islice(entries, _MAX_ENTRIES_IN_A_ROOT)]
         except (FileNotFoundError, NotADirectoryError):
+            if root.listed:
+                self.problems[root.path] = "a skills.json lists it, but there is no such folder"
             return []
         except (OSError, ValueError) as error:
             self._skip(root.path, error)

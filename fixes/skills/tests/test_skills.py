@@ -63,7 +63,7 @@ async def test_every_root_is_listed_and_works_also_after_a_restart(kernel, work,
     read_by_kernel += [work / ".gemini/skills", work / ".agents/skills"]
     others = [home / ".agents/skills", home / ".codex/skills", home / "mine", home / "more"]
     others += [work / ".codex/skills", work / "skills", work / "tools/skills"]
-    listing(home / ".gemini/config/skills.json", "~/mine", "more", "missing")
+    listing(home / ".gemini/config/skills.json", "~/mine", "more")
     listing(work / ".agents/skills.json", "tools/skills")
     roots = {f"s{n}": root for n, root in enumerate(read_by_kernel + others)}
     for name, root in roots.items():
@@ -178,7 +178,9 @@ async def test_broken_files_are_skipped_and_named_once(kernel, work):
         write(root / "folder/SKILL.md/x", "").parent,
         write(work / "skills.json", '{"entries": ['),
         write(work / ".agents/skills.json", '{"entries": [5]}'),
+        work / "missing",
     ]
+    listing(work / ".codex/skills.json", "missing")
     async with simulate(Skills(), agent=kernel, cwd=work) as editor:
         assert await commands(editor) == natives(kernel) | {"good": "Café"}
         await editor.prompt("/good")

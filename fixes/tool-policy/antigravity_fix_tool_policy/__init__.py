@@ -18,6 +18,8 @@ from agyproxy import (
     PromptResult,
     RequestPermission,
     Session,
+    SetConfigOption,
+    SetMode,
     dig,
     on,
     option,
@@ -54,6 +56,8 @@ def _exact_names(options: object, field: object, names: caps.Cap) -> None:
 class _Policy:
     #: The cap that the editor has put on this session.
     cap: caps.Cap = None
+    #: The mode as it passes here. On `agy acp`, the view shows `yolo` as `default`.
+    mode: object = None
     #: What the model has yet to be told, where it can't go into the system prompt.
     note: str | None = None
 
@@ -155,6 +159,7 @@ class ToolPolicy(ToolGuard):
         result = await self.open_narrowed(request, forward, self._filter(request, cap))
         policy = self.session(request.opened_id(result)).state(_Policy)
         policy.cap, policy.note = asked, note
+        policy.mode = result.modes.current_mode_id if result.modes else None
         if asked is not None:
             _RECORDS.write(request.opened_id(result), {"cap": asked})
         return result
@@ -189,15 +194,25 @@ class ToolPolicy(ToolGuard):
         return attrs.evolve(request, meta={**request.meta, "antigravity": ours}), None
 
     @on
+    async def choose(self, request: SetMode | SetConfigOption, forward: Forward[Any, Any]) -> Any:
+        result = await forward(request)
+        policy = self.session(request).state(_Policy)
+        if isinstance(request, SetMode):
+            policy.mode = request.mode_id
+        elif request.config_id == "mode":
+            policy.mode = request.value
+        return result
+
+    @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         session = self.session(request)
+        policy = session.state(_Policy)
         if self._restricts(session) and session.opened_by:
             self.require_filter(session)
-        if self._cap(session) is not None and session.mode == "yolo":
+        if self._cap(session) is not None and "yolo" in (session.mode, policy.mode):
             raise self.refusal(
                 "can't cap MCP tools in the mode yolo, where they run unasked. Choose another mode"
             )
-        policy = session.state(_Policy)
         if policy.note and not request.command:
             request, policy.note = request.appending(policy.note), None
         return await forward(request)
