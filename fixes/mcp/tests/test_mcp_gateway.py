@@ -10,7 +10,8 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyproxy.testing import Kernel, simulate
+from agyproxy.settings import Settings
+from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, Kernel, simulate, spawned
 from antigravity_fix_mcp import WAIT_TOOL, Mcp, handshake, messages, relay
 from fixes.mcp.tests.mcp_servers import (
     STREAM_TYPE,
@@ -431,3 +432,30 @@ async def test_calls_in_the_background_are_bounded(monkeypatch):
 def test_a_threshold_beyond_the_kernels_limit_is_refused():
     with pytest.raises(ValueError, match="relay_after"):
         Mcp.configured(relay_after=180)
+
+
+@profiles
+async def test_the_relay_works_among_all_installed_fixes(profile, mock_clock):
+    server, kernel = OldServer(), Kernel(profile, connect_mcp=True)
+    async with (
+        serving(server) as entry,
+        simulate(*Settings.gather().middleware(), agent=kernel) as editor,
+    ):
+        await editor.new_session(mcpServers=[entry])
+        first = await slow_for(150, editor, server, mock_clock)
+        assert first.tool_calls[0]["status"] != "completed"
+        server.release.set()
+        assert (await editor.prompt(wait_for(first.text))).text == "slow: hi"
+        assert [call["status"] for call in editor.seen().tool_calls] == ["completed"] * 2
+
+
+async def test_a_call_in_the_background_does_not_disturb_the_exit():
+    server = OldServer()
+    proxy = (*AGYPROXY, "--only", "mcp", "--set", "mcp.relay_after=0.1", "--")
+    async with serving(server) as entry:
+        async with spawned(*proxy, *SIMULATED_KERNEL, "--connect-mcp", "--no-glog") as editor:
+            await editor.new_session(mcpServers=[entry])
+            assert "still running" in (await editor.prompt(SLOW)).text
+        await (await server.gets("tools/call")).over.wait()
+    assert editor.process.returncode == 0
+    assert [line for line in editor.log if "RAW WS MSG" not in line] == []
