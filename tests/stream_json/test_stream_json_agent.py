@@ -324,3 +324,12 @@ async def test_with_acpx(agy, node_modules):
         [*command, "exec", "tool read_file"], cwd=agy.workspace, capture_stdout=True
     )
     assert done.stdout.strip() == b"turn 1"
+
+
+async def test_with_ask_and_its_model_flags(agy):
+    flags = ["--channel", "stream-json", "-b", agy.program, "-m", "flash", "-e", "high"]
+    done = await trio.run_process(
+        [*AGYPROXY, "ask", *flags, "hello"], cwd=agy.workspace, capture_stdout=True
+    )
+    assert done.stdout == b"turn 1\n"
+    assert "--model=flash-high" in agy.logged("argv")[0]

@@ -1,6 +1,7 @@
 """`python -m agyproxy.antigravity.stream_json PATH_OF_AGY`: the agent, on stdio."""
 
 import os
+import shutil
 import sys
 
 import trio
@@ -17,4 +18,5 @@ async def main(program: str) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("usage: python -m agyproxy.antigravity.stream_json PATH_OF_AGY")
-    trio.run(main, sys.argv[1])
+    # Each session runs it from another folder.
+    trio.run(main, os.path.abspath(shutil.which(sys.argv[1]) or sys.argv[1]))

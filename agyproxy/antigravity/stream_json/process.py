@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from agyproxy.bus import Lines, RpcError, open_background
 
 #: Editors give up on a cancel after two seconds.
 _SECONDS_TO_LEAVE = 1.5
-_SECONDS_TO_REPORT = 30
+_SECONDS_TO_REPORT = 15
 _SECONDS_TO_DRAIN = 0.3
 
 
@@ -102,8 +103,9 @@ async def running(
 async def report(argv: Sequence[str], env: Mapping[str, str]) -> str:
     """What a command such as `agy models` prints, or nothing if it fails."""
     with trio.move_on_after(_SECONDS_TO_REPORT), contextlib.suppress(OSError):
+        # Not in the workspace, whose hooks a capped session must never run.
         done = await trio.run_process(
-            argv, env=env, capture_stdout=True, stderr=subprocess.DEVNULL, check=False
+            argv, cwd=os.sep, env=env, capture_stdout=True, stderr=subprocess.DEVNULL, check=False
         )
         if done.returncode == 0:
             return done.stdout.decode(errors="replace")

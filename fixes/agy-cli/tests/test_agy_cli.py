@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from agyproxy import Launch, RpcError
+from agyproxy.settings import Settings
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_agy_cli import FLAG, AgyCli
 from antigravity_fix_agy_cli.demo import SimulatedCli, scenario
@@ -160,6 +161,27 @@ async def test_no_mix_of_sessions_brings_a_strict_one_to_an_approving_process(la
         assert [each.error for each in replies if not each.result] == []
     assert all(approved)
     assert prompts(editor)
+
+
+@on_mock_clock
+async def test_among_all_installed_fixes():
+    fixes = Settings().middleware()
+    alias = "dangerously-skip-permissions" if "modes" in Settings().plugins else "yolo"
+    async with simulate(*fixes, agent=SimulatedCli(), launch=PLAIN) as editor:
+        await editor.new_session()
+        await editor.set_mode(alias, "s1")
+        running = await start_waiting(editor, "s1")
+        waiting = editor.prompt("go", "s2")
+        await trio.sleep(3600)
+        editor.cancel("s1")
+        assert [(await each).stop_reason for each in (running, waiting)] == [
+            "cancelled",
+            "end_turn",
+        ]
+        await editor.prompt("go", "s1")
+        await editor.set_mode("auto_edit" if alias != "yolo" else "accept-edits", "s1")
+        await editor.prompt("go", "s1")
+        assert prompts(editor) == [("s1", True), ("s2", False), ("s1", True), ("s1", False)]
 
 
 @contextlib.asynccontextmanager

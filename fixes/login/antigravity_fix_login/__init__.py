@@ -29,7 +29,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_cli, is_kernel
+from agyproxy.antigravity.family import is_antigravity
 from antigravity_fix_login import browser
 
 TERMINAL_METHOD = "agyproxy-login"
@@ -75,7 +75,7 @@ class Login(Middleware):
         self._refused = False
 
     def applies(self) -> bool:
-        return _is_ours(self.view.agent) and self.view.protocol_version == 1
+        return is_antigravity(self.view.agent) and self.view.protocol_version == 1
 
     async def launch(self, launch: Launch) -> Launch:
         self._refused = False
@@ -89,7 +89,7 @@ class Login(Middleware):
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
     ) -> InitializeResult:
         result = await forward(request)
-        if _is_ours(result) and (method := _terminal_method(request)):
+        if is_antigravity(result) and (method := _terminal_method(request)):
             return attrs.evolve(result, auth_methods=[*result.auth_methods, method])
         return result
 
@@ -175,10 +175,6 @@ class Login(Middleware):
         elif attempt in self._attempts:
             complete = UntypedNotification(method="elicitation/complete", toward=EDITOR, params=id)
             attempt.cleanup.callback(self.send, complete)
-
-
-def _is_ours(agent: InitializeResult) -> bool:
-    return is_kernel(agent) or is_cli(agent) or agent.name == "agyproxy-stream-json"
 
 
 def _link_in(line: str) -> str | None:

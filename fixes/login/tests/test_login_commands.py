@@ -1,5 +1,6 @@
 """The commands, in front of the simulated kernel. Nothing opens a browser or leaves loopback."""
 
+import os
 import subprocess
 import sys
 from urllib.parse import parse_qs, quote, urlsplit
@@ -56,6 +57,17 @@ def test_a_method_by_name():
     assert "nearest is 'gemini-api-key'" in finished(command("login", "--method", "api-key")).stderr
     done = finished(command("login", "--method", "gemini-api-key"))
     assert done.stdout == "Signed in.\n"
+    assert "GEMINI_API_KEY" in done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a terminal")
+def test_at_a_terminal_the_user_picks_the_method():
+    ours, theirs = os.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs) as terminal:
+        keyboard.write(b"9\n3\n")
+        argv = command("login", "--no-browser")
+        done = subprocess.run(argv, stdin=terminal, capture_output=True, text=True)
+    assert done.stdout.endswith("[1]: Sign in with [1]: Signed in.\n")
     assert "GEMINI_API_KEY" in done.stderr
 
 
