@@ -158,7 +158,7 @@ class AgentEnd(Middleware):
             session = self.view._enter(update.session_id)
         turn = session.turn
         if turn:
-            turn.__dict__["heard_at"] = trio.current_time()
+            turn.__dict__["heard_at"] = self._stage.chain.read_at
         if type(update) is AgentMessageChunk:
             if turn and not turn.replied and update.text.strip():
                 write(turn, replied=True)

@@ -9,6 +9,8 @@ from agyproxy.acp.parts import AvailableCommand, ConfigOption, ToolCallFields
 from agyproxy.acp.requests import EDITOR
 from agyproxy.bus import JSON, Frame, Misfit, Notification
 
+_NO_META: JSON = {}
+
 
 @attrs.frozen(kw_only=True, slots=False)
 class Update(Notification):
@@ -54,14 +56,19 @@ class TextChunk(Update):
         if type(session_id) is not str or type(text) is not str:
             raise Misfit("not a text chunk")
         chunk = object.__new__(cls)
-        fields = chunk.__dict__
-        fields["session_id"], fields["text"] = session_id, text
-        fields["raw"], fields["meta"] = raw, raw.get("_meta") or {}
-        fields["envelope"], fields["frame"] = frame.body, frame
+        fields = {
+            "session_id": session_id,
+            "text": text,
+            "raw": raw,
+            "meta": raw.get("_meta") or _NO_META,
+            "envelope": frame.body,
+            "frame": frame,
+        }
+        object.__setattr__(chunk, "__dict__", fields)
         return chunk
 
     def to_json(self) -> dict[str, Any]:
-        data = super().to_json()
+        data = super().to_json() if self.meta or "_meta" in self.raw else dict(self.raw)
         data["content"] = {"type": "text", **data.get("content", {}), "text": self.text}
         return data
 

@@ -54,7 +54,7 @@ class Bus:
         cancels those that it sent. It doesn't close `stream`.
         """
         chain = self._chain
-        link = chain.ways[side].link = Link(side, chain.observer)
+        link = chain.ways[side].link = Link(side, chain.observer, stream)
         if chain.observer:
             chain.observer.connected(side)
         try:
@@ -110,7 +110,7 @@ class Bus:
     def _catalogue(self, toward: Side) -> dict[str, type[Message]]:
         """The class for each topic that travels toward a side."""
         handlers = self._chain.ways[toward].handlers
-        named = [kind for handler in handlers for kind in handler.signature.accepts]
+        named = [kind for handler in handlers for kind in handler.accepts]
         kinds: dict[str, type[Message]] = {}
         for kind in (*self._chain.protocol.messages, *named):
             topic = kind.topic()

@@ -15,7 +15,7 @@ import attrs
 import trio
 
 from agyproxy.bus import requests
-from agyproxy.bus.handlers import MiddlewareError, Signature, signatures
+from agyproxy.bus.handlers import MiddlewareError, signatures
 from agyproxy.bus.holds import Holds
 from agyproxy.bus.link import Link
 from agyproxy.bus.messages import Message, Notification, Protocol, Request, Side
@@ -48,8 +48,11 @@ class Stage:
             self.chain.observer.handled(
                 self.middleware.name, message.toward, None, [message.frame], 0
             )
+        self.pass_on(message)
+
+    def pass_on(self, message: Notification) -> None:
         way = self.chain.ways[message.toward]
-        way.carry(message, way.exits[self])
+        way.carry(message, way.route(type(message), way.exits[self]))
 
     async def request(self, request: Request[_Result]) -> _Result:
         return await requests.originate(self, request)
@@ -97,7 +100,9 @@ def describe(error: BaseException) -> str:
 @attrs.frozen(eq=False, repr=False)
 class Handler:
     stage: Stage
-    signature: Signature
+    name: str
+    accepts: tuple[type[Message], ...]
+    watches: bool
     call: Callable[..., Any]
     #: Its index among the handlers of its way.
     step: int
@@ -116,9 +121,12 @@ class Way:
         self.exits: dict[Stage, int] = {}
         self.routes: dict[tuple[type[Message], int], tuple[Handler, ...]] = {}
         for stage in stages:
-            for signature in signatures(type(stage.middleware)):
-                call = getattr(stage.middleware, signature.name)
-                self.handlers.append(Handler(stage, signature, call, len(self.handlers)))
+            for name, accepts, watches in signatures(type(stage.middleware)):
+                call = getattr(stage.middleware, name)
+                handler = Handler(stage, name, accepts, watches, call, len(self.handlers))
+                if chain.observer and issubclass(accepts[0], Notification):
+                    handler = attrs.evolve(handler, call=_observed(handler, chain.observer))
+                self.handlers.append(handler)
             self.exits[stage] = len(self.handlers)
 
     def route(self, kind: type[Message], step: int) -> tuple[Handler, ...]:
@@ -129,35 +137,31 @@ class Way:
             route = self.routes[kind, step] = tuple(
                 handler
                 for handler in self.handlers[step:]
-                if issubclass(kind, handler.signature.accepts)
+                if issubclass(kind, handler.accepts)
                 and (handler.stage.active or kind is self.chain.protocol.handshake)
                 and (handler.stage.middleware.guard or not handler.stage.broken)
             )
             return route
 
-    def carry(self, message: Notification, step: int) -> None:
-        """Take a notification from `step` to the far end."""
-        observer = self.chain.observer
-        for handler in self.route(type(message), step):
-            started = time.perf_counter() if observer else 0.0
+    def carry(self, message: Notification, route: Iterable[Handler]) -> None:
+        """Take a notification through the handlers of its route, and on to the peer."""
+        for handler in route:
             try:
                 output = handler.call(message)
-                if output is message or (output is None and handler.signature.watches):
-                    outputs = None
-                else:
-                    outputs = _checked(handler, output)
+                if output is message or (output is None and handler.watches):
+                    continue
+                outputs = _checked(handler, output)
             except Exception as error:
-                handler.stage.fault(handler.signature.name, error)
-                outputs = [] if handler.stage.middleware.guard else None
-            if observer:
-                after = [each.frame for each in ([message] if outputs is None else outputs)]
-                name, seconds = handler.stage.middleware.name, time.perf_counter() - started
-                observer.handled(name, self.toward, message.frame, after, seconds)
-            if outputs is not None:
-                for each in outputs:
-                    way = self.chain.ways[each.toward]
-                    way.carry(each, handler.step + 1 if way is self else way.exits[handler.stage])
-                return
+                handler.stage.fault(handler.name, error)
+                if handler.stage.middleware.guard:
+                    return
+                continue
+            for each in outputs:
+                if each.toward is self.toward:
+                    self.carry(each, self.route(type(each), handler.step + 1))
+                else:
+                    handler.stage.pass_on(each)
+            return
         self.link.write(message.frame)
 
     def make_way(self, lane: str | None, first: Stage | None, beyond: Stage | None) -> None:
@@ -183,6 +187,23 @@ def _checked(handler: Handler, output: Any) -> list[Notification]:
     return outputs
 
 
+def _observed(handler: Handler, observer: Observer) -> Callable[[Notification], object]:
+    middleware = handler.stage.middleware
+
+    def call(message: Notification) -> object:
+        started, outputs = time.perf_counter(), [] if middleware.guard else [message]
+        try:
+            output = handler.call(message)
+            watched = output is None and handler.watches
+            outputs = [message] if watched else _checked(handler, output)
+        finally:
+            after, seconds = [each.frame for each in outputs], time.perf_counter() - started
+            observer.handled(middleware.name, message.toward, message.frame, after, seconds)
+        return message if watched or output is message else outputs
+
+    return call
+
+
 class Chain:
     """What the stages of one bus share."""
 
@@ -194,6 +215,9 @@ class Chain:
         self.protocol = protocol
         self.observer = observer
         self.timers = Timers()
+        #: When the messages that are being dispatched were read. Asking Trio's clock for each
+        #: would cost a tenth of the throughput.
+        self.read_at = 0.0
         #: For each lane, the number of stages that hold some of its notifications.
         self.holding: collections.Counter[str | None] = collections.Counter()
         self.stages = [Stage(self, each) for each in middleware]

@@ -69,7 +69,8 @@ class Lines:
             self._partial, self._clipped = bytearray(), False
         if len(data) > self._limit:
             lines = [self._clip(line) if len(line) > self._limit else line for line in lines]
-        self._extend(rest)
+        if rest:
+            self._extend(rest)
         return lines if data else [line for line in lines if line]
 
     def _extend(self, data: bytes) -> None:
@@ -78,7 +79,8 @@ class Lines:
             self._partial, self._clipped = bytearray(self._clip(self._partial)), True
 
     def _clip(self, line: bytes | bytearray) -> Clipped:
-        return Clipped(line[: self._KEPT] + line[-self._KEPT :])
+        # The gap keeps the two ends from ever reading as one message.
+        return Clipped(line[: self._KEPT] + b"\0" + line[-self._KEPT :])
 
 
 def parser_for(data: bytes) -> Callable[[bytes], Frame]:
@@ -87,9 +89,10 @@ def parser_for(data: bytes) -> Callable[[bytes], Frame]:
     orjson rounds integers beyond 64 bits without a word. One scan of a whole batch for a run
     of digits is far cheaper than a look at each line.
     """
-    return _parse_exactly if b"0" * 19 in data.translate(_DIGITS_TO_ZERO) else _parse_quickly
+    return _parse_exactly if _LONG_NUMBER in data.translate(_DIGITS_TO_ZERO) else _parse_quickly
 
 
+_LONG_NUMBER = b"0" * 19
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -106,6 +109,8 @@ class _NotFinite(float):
 
 
 def _parse_exactly(line: bytes) -> Frame:
+    if isinstance(line, Clipped):
+        raise Unreadable(f"it is longer than {MAX_LINE_BYTES // 2**20} MiB")
     line = line.removeprefix(codecs.BOM_UTF8)
     try:
         body = json.loads(line.decode(), parse_constant=_NotFinite)

@@ -6,8 +6,6 @@ import typing
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar, overload
 
-import attrs
-
 from agyproxy.bus.messages import Message, Notification, Request
 from agyproxy.bus.models import cached
 
@@ -68,8 +66,7 @@ def on(handler: Any) -> Any:
     return handler
 
 
-@attrs.frozen(eq=False, repr=False)
-class Signature:
+class Signature(typing.NamedTuple):
     """What one handler takes."""
 
     name: str

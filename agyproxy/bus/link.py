@@ -39,7 +39,7 @@ class Call:
 class Link:
     """The state of one connection. Ids mean nothing outside it, so it dies with its peer."""
 
-    def __init__(self, side: Side, observer: Observer | None = None) -> None:
+    def __init__(self, side: Side, observer: Observer | None = None, stream: object = None) -> None:
         self.side = side
         #: Set when the peer has stopped reading or writing.
         self.ended = trio.Event()
@@ -56,6 +56,10 @@ class Link:
         self._calls: dict[str, Call] = {}
         self._spare_ids = itertools.count(1_000_000_001)
         self._outbox: list[bytes] | None = []
+        # A stream that can take bytes without waiting saves a trip through the scheduler.
+        sender = stream.send_stream if isinstance(stream, trio.StapledStream) else stream
+        self._send_nowait: Callable[[bytes], int] | None = getattr(sender, "send_nowait", None)
+        self._gathering = False
         self._writer = trio.lowlevel.ParkingLot()
         self._watchers = trio.lowlevel.ParkingLot()
 
@@ -65,10 +69,32 @@ class Link:
             return
         if self._observer:
             self._observer.sent(self.side, frame)
-        if not self._outbox:
+        if not (self._outbox or self._gathering):
             self._writer.unpark_all()
         self._outbox.append(frame.line)
         self.backlog += len(frame.line) + 1
+
+    def gather(self) -> None:
+        """Keep frames for one write. Call `flush` before the next checkpoint."""
+        self._gathering = True
+
+    def flush(self) -> None:
+        self._gathering = False
+        if not (self._outbox and self._writer):
+            return  # The writer is busy, and will look again.
+        if self._send_nowait:
+            self._outbox.append(b"")
+            data = b"\n".join(self._outbox)
+            sent = self._send_nowait(data)
+            self._outbox = [data[sent:-1]] if sent < len(data) else []
+            self.backlog -= sent
+        if self._outbox:
+            self._writer.unpark_all()
+
+    def write_now(self, frame: Frame) -> None:
+        self.gather()
+        self.write(frame)
+        self.flush()
 
     def call(self, frame: Frame, errand: "Errand") -> Call:
         """Send a request, under the id that it came with unless that one is taken."""
@@ -81,7 +107,7 @@ class Link:
             call.finish(self.failure)
         else:
             self._calls[id_key(id)] = call
-            self.write(frame.with_id(id))
+            self.write_now(frame.with_id(id))
             self.changed()
         return call
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
 import attrs
 
 from agyproxy.bus.frames import JSON, Frame, Id
-from agyproxy.bus.models import Misfit, Model
+from agyproxy.bus.models import Model
 
 R = TypeVar("R")
 
@@ -37,6 +37,7 @@ class Message(Model):
 
     method: ClassVar[str]
     toward: ClassVar[Side]
+    answered: ClassVar[bool] = False
 
     #: The whole JSON-RPC object as it arrived. Empty for a message that was made here.
     envelope: JSON = attrs.field(factory=dict, repr=False, eq=False)
@@ -74,6 +75,7 @@ class Notification(Message):
 class Request(Message, Generic[R]):
     """A message that gets exactly one answer: an `R` or an `RpcError`."""
 
+    answered = True
     #: The `R` of `Request[R]`, or None if the result is plain JSON.
     result_type: ClassVar[type[Model] | None] = None
 
@@ -191,10 +193,3 @@ def result_frame(result: object, id: Id, envelope: JSON) -> Frame:
     plain = result.to_json() if isinstance(result, Model) else result
     kept = {key: value for key, value in envelope.items() if key != "error"}
     return Frame.of({"jsonrpc": "2.0", "id": id, **kept} | {"id": id, "result": plain})
-
-
-def decode(cls: type[Message], frame: Frame) -> Message:
-    """`frame` as a `cls`, or `Misfit`."""
-    if ("id" in frame.body) != issubclass(cls, Request):
-        raise Misfit(f"not a valid {cls.__name__}")
-    return cls.from_frame(frame)

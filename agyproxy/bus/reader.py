@@ -1,7 +1,9 @@
 """Reading a peer's lines and starting each on its way, in order."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import trio
 
@@ -9,7 +11,6 @@ from agyproxy.bus import requests
 from agyproxy.bus.chain import Chain
 from agyproxy.bus.frames import (
     MAX_LINE_BYTES,
-    Clipped,
     Frame,
     Lines,
     Unreadable,
@@ -26,7 +27,6 @@ from agyproxy.bus.messages import (
     Notification,
     Request,
     RpcError,
-    decode,
 )
 from agyproxy.bus.models import Misfit
 
@@ -57,9 +57,11 @@ class Reader:
 
     async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
         lines = Lines()
-        while data := await _receive(stream):
-            await self._dispatch_all(lines.feed(data), data)
-            await self._wait_for_room()
+        with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            while data := bytes(await stream.receive_some(_READ_BYTES)):
+                await self._dispatch_all(lines.feed(data), data)
+                if not (self._way.link.has_room and self._link.has_room):
+                    await self._wait_for_room()
         await self._dispatch_all(lines.feed(b""), b"")
         await self._let_ahead()
         self._link.exhausted.set()
@@ -76,20 +78,25 @@ class Reader:
     async def _dispatch_all(self, lines: list[bytes], data: bytes) -> None:
         if not lines:
             return
+        parse_rest = parser_for(data)
         # Only the first line can have begun in an earlier read.
-        parse, parse_rest = parser_for(lines[0]), parser_for(data)
+        parse = parse_rest if data.startswith(lines[0]) else parser_for(lines[0])
+        self._chain.read_at = trio.current_time()
+        far = self._way.link
+        far.gather()
         for line in lines:
-            if self._ahead:
+            if (self._ahead and self._ahead.moving) or self._handshake:
+                far.flush()
                 await self._let_ahead()
-            if self._handshake:
                 await self._wait_for_handshake()
+                self._chain.read_at = trio.current_time()
+                far.gather()
             try:
-                if type(line) is Clipped:
-                    raise Unreadable(f"it is longer than {MAX_LINE_BYTES // 2**20} MiB")
                 self._dispatch(parse(line))
             except Unreadable as problem:
                 self._refuse(line, problem)
             parse = parse_rest
+        far.flush()
 
     async def _let_ahead(self) -> None:
         for _ in range(HEAD_START_TICKS):
@@ -106,7 +113,7 @@ class Reader:
         self._handshake = None
 
     def _dispatch(self, frame: Frame) -> None:
-        body, chain = frame.body, self._chain
+        body, chain, way = frame.body, self._chain, self._way
         is_answer = type(body.get("method")) is not str
         if is_answer and not ("id" in body and ("result" in body or "error" in body)):
             raise Unreadable("it is neither a request, a notification nor an answer")
@@ -116,22 +123,27 @@ class Reader:
             self._deliver_answer(frame)
             return
         kind = self._kinds.get(chain.protocol.topic(body))
-        if kind is None:
-            message = chain.protocol.untyped(frame, self._way.toward)
-            if self._withdraws_request(frame):
+        if kind and kind.answered is ("id" in body):
+            route = way.route(kind, 0)
+            if not (route or kind.answered):
+                way.link.write(frame)
                 return
-        elif "id" not in body and not self._way.route(kind, 0):
-            self._way.link.write(frame)
-            return
-        else:
             try:
-                message = decode(kind, frame)
+                message: Any = kind.from_frame(frame)
             except Misfit:
-                if self._guard_refuses(kind, frame):
-                    return
-                message = chain.protocol.untyped(frame, self._way.toward)
+                pass
+            else:
+                if kind.answered:
+                    self._start_errand(message)
+                else:
+                    way.carry(message, route)
+                return
+        if not (self._guard_refuses(kind, frame) if kind else self._withdraws_request(frame)):
+            self._dispatch_untyped(chain.protocol.untyped(frame, way.toward))
+
+    def _dispatch_untyped(self, message: Message) -> None:
         if isinstance(message, Notification):
-            self._way.carry(message, 0)
+            self._way.carry(message, self._way.route(type(message), 0))
         elif isinstance(message, Request):
             self._start_errand(message)
 
@@ -209,10 +221,3 @@ class Reader:
     @property
     def _peer(self) -> str:
         return self._chain.protocol.peers[self._link.side]
-
-
-async def _receive(stream: trio.abc.ReceiveStream) -> bytes:
-    try:
-        return bytes(await stream.receive_some(_READ_BYTES))
-    except (trio.BrokenResourceError, trio.ClosedResourceError):
-        return b""

@@ -5,7 +5,7 @@ A request is one task. Each handler awaits the next, and the last one awaits the
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
@@ -55,7 +55,7 @@ class Errand:
         self._result: object = _NOTHING
         self._answer: Frame | None = None
 
-    async def ask_peer(self, request: Request[_Result]) -> _Result:
+    async def ask_peer(self, request: Request[_Result], sender: "Stage | None") -> _Result:
         link = self.pinned or self.way.link
         call = self.call = link.call(request.frame, self)
         self.moving, self.awaited = False, True
@@ -65,6 +65,7 @@ class Errand:
             self.awaited = False
             if call.outcome is None and self.way.chain.protocol.withdraws(request):
                 self.withdraw(call)
+            self.make_way_back(None, sender)
         if not isinstance(call.outcome, Frame):
             assert call.outcome is not None
             # A copy, since one failure is raised in many tasks.
@@ -75,6 +76,11 @@ class Errand:
             raise _UntypedAnswer(call.outcome) from None
         self._result, self._answer = result, call.outcome
         return result
+
+    def make_way_back(self, answerer: "Stage | None", asker: "Stage | None") -> None:
+        chain = self.way.chain
+        if self.lane in chain.holding:
+            chain.ways[self.way.toward.other].make_way(self.lane, answerer, asker)
 
     def withdraw(self, call: Call) -> None:
         if cancellation := self.way.chain.protocol.cancellation:
@@ -111,7 +117,7 @@ async def answer(errand: Errand, request: Request[Any], asker: Link) -> None:
             outcome = error
     if outcome is _NOTHING:
         outcome = RpcError("The request was cancelled.", code=REQUEST_CANCELLED)
-    asker.write(errand.frame_for(outcome))
+    asker.write_now(errand.frame_for(outcome))
     asker.errands.discard(errand)
     asker.changed()
     errand.finish()
@@ -133,22 +139,19 @@ async def originate(stage: "Stage", request: Request[_Result]) -> _Result:
     return result
 
 
-async def _pass(errand: Errand, request: Request[Any], sender: "Stage | None", step: int) -> Any:
+def _pass(
+    errand: Errand, request: Request[Any], sender: "Stage | None", step: int
+) -> Awaitable[Any]:
     """Hand a request to the next handler that takes it, or else to the peer."""
     way = errand.way
-    chain = way.chain
     route = way.route(type(request), step)
-    receiver = route[0].stage if route else None
-    if errand.lane in chain.holding:
-        way.make_way(errand.lane, sender, receiver)
-    try:
-        if not route:
-            return await errand.ask_peer(request)
-        forward = (_ObservedForward if chain.observer else _Forward)(errand, route[0])
-        return await forward.run_handler(request)
-    finally:
-        if errand.lane in chain.holding:
-            chain.ways[way.toward.other].make_way(errand.lane, receiver, sender)
+    if errand.lane in way.chain.holding:
+        way.make_way(errand.lane, sender, route[0].stage if route else None)
+    if not route:
+        return errand.ask_peer(request, sender)
+    return (_ObservedForward if way.chain.observer else _Forward)(errand, route[0]).run_handler(
+        request, sender
+    )
 
 
 class _Forward:
@@ -192,17 +195,25 @@ class _Forward:
     def pin(self) -> None:
         self.errand.pinned = self.errand.way.link
 
-    async def run_handler(self, request: Request[Any]) -> Any:
+    async def run_handler(self, request: Request[Any], sender: "Stage | None") -> Any:
         stage = self.handler.stage
-        if stage.broken and stage.middleware.guard:
-            raise self._refusal("is out of order")
         try:
-            result = await self.handler.call(request, self)
-            if result is not self.outcome:
-                self._check(request, result)
-            return result
-        except Exception as raised:
-            error = _unwrapped(raised)
+            if stage.broken and stage.middleware.guard:
+                raise self._refusal("is out of order")
+            try:
+                result = await self.handler.call(request, self)
+                if result is not self.outcome:
+                    self._check(request, result)
+                return result
+            except Exception as raised:
+                error = _unwrapped(raised)
+            return await self._after_raising(error, request)
+        finally:
+            if stage.chain.holding:
+                self.errand.make_way_back(stage, sender)
+
+    async def _after_raising(self, error: Exception, request: Request[Any]) -> Any:
+        stage = self.handler.stage
         try:
             if isinstance(error, RpcError):
                 self.errand.frame_for(error)
@@ -212,7 +223,7 @@ class _Forward:
             raise self._refusal("can't read the answer")
         if isinstance(error, RpcError | _UntypedAnswer):
             raise error
-        stage.fault(self.handler.signature.name, error)
+        stage.fault(self.handler.name, error)
         return await self._bypass(request)
 
     def _check(self, request: Request[Any], result: object) -> None:
@@ -265,10 +276,10 @@ class _ObservedForward(_Forward):
         finally:
             self.since = time.perf_counter()
 
-    async def run_handler(self, request: Request[Any]) -> Any:
+    async def run_handler(self, request: Request[Any], sender: "Stage | None") -> Any:
         self.arrived, self.since = request.frame, time.perf_counter()
         try:
-            result = await super().run_handler(request)
+            result = await super().run_handler(request, sender)
         except (RpcError, _UntypedAnswer) as error:
             self._report_answer(error)
             raise

@@ -53,5 +53,12 @@ class SendPipe(_Pipe, trio.abc.SendStream):
             except OSError as error:
                 raise trio.BrokenResourceError from error
 
+    def send_nowait(self, data: bytes) -> int:
+        """Write what fits. An error is left for `send_all` to find."""
+        try:
+            return os.write(self.fileno(), data)
+        except (OSError, trio.ClosedResourceError):
+            return 0
+
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.wait_writable(self.fileno())

@@ -83,8 +83,10 @@ class Driver:
         return [each for each in (root, *root.children(recursive=True)) if each.cmdline() != AGENT]
 
     def peak_megabytes(self):
-        statuses = [Path(f"/proc/{each.pid}/status").read_text() for each in self._own_processes()]
-        return sum(int(re.search(r"VmHWM:\s+(\d+)", status)[1]) for status in statuses) / 1000
+        """Its peak resident size, and those pages of its helpers that it doesn't share."""
+        root, *helpers = self._own_processes()
+        peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{root.pid}/status").read_text())[1]
+        return (int(peak) * 1024 + sum(each.memory_full_info().uss for each in helpers)) / 1e6
 
     def wake_ups(self):
         """How often any of its threads has been given the processor."""
