@@ -58,6 +58,10 @@ def lint(session):
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     sources = ["agyproxy", *(str(fix / package) for fix, package in PACKAGES.items())]
+    sources += [
+        *map(str, Path("examples").glob("*.py")),
+        "examples/house-rules/agyproxy_house_rules",
+    ]
     for platform in ("linux", "darwin", "win32"):
         session.run("mypy", "--platform", platform, *sources)
     rules = Path(session.create_tmp(), "imports.toml")

@@ -341,7 +341,6 @@ class Recovery(Middleware):
 
     async def _open_again(self, session_id: str, opened_by: OpenSession) -> OpenSessionResult:
         params = opened_by.to_json() | {"sessionId": session_id}
-        params.setdefault("mcpServers", [])
         can_load = self.view.agent.supports("loadSession")
         if self.view.agent.supports("sessionCapabilities", "resume"):
             try:

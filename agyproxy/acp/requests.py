@@ -96,11 +96,15 @@ class OpenSession(Request[OpenSessionResult]):
     toward = AGENT
 
     cwd: str
-    mcp_servers: Sequence[JSON]
+    mcp_servers: Sequence[JSON] = ()
     #: None for a new session.
     session_id: str | None = None
     additional_directories: Sequence[str] = ()
     system_prompt: Any = None
+
+    def to_json(self) -> dict[str, Any]:
+        # Some editors leave an empty list out, and agents insist on it.
+        return super().to_json() | {"mcpServers": list(self.mcp_servers)}
 
     def opened_id(self, result: OpenSessionResult) -> str:
         return self.session_id or result.session_id or ""
@@ -122,7 +126,6 @@ class ResumeSession(OpenSession):
     method = "session/resume"
 
     session_id: str
-    mcp_servers: Sequence[JSON] = ()
 
 
 @attrs.frozen(kw_only=True, slots=False)

@@ -14,6 +14,15 @@ def is_cli(agent: InitializeResult) -> bool:
     return agent.name == "Antigravity ACP Server"
 
 
+def is_stream_json(agent: InitializeResult) -> bool:
+    """Whether this is agyproxy's own agent over the headless mode of `agy`."""
+    return agent.name == "agyproxy-stream-json"
+
+
+def is_antigravity(agent: InitializeResult) -> bool:
+    return is_kernel(agent) or is_cli(agent) or is_stream_json(agent)
+
+
 class KernelFix(Middleware):
     """Middleware whose handlers run only for Google's kernel, and only on ACP version 1."""
 

@@ -37,7 +37,7 @@ class ScriptedAgent(Peer):
         self._status: int | None = None
         self._log: list[str] = []
 
-    def update(self, kind: str, session_id: str = "s1", **members: Any) -> None:
+    def update(self, kind: str, /, session_id: str = "s1", **members: Any) -> None:
         update = {"sessionUpdate": kind, **members}
         self.notify("session/update", {"sessionId": session_id, "update": update})
 

@@ -25,7 +25,9 @@ def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
             yield from (_tool_call(call, None) for call in asked.values())
             asked = {call.id: call for call in step.calls}
         if step.type == StepType.USER:
-            yield from (_chunk("user_message_chunk", part) for part in step.parts if part)
+            # As one chunk, which is how the kernel replays it, or the two would never match.
+            if text := "".join(step.parts):
+                yield _chunk("user_message_chunk", text)
         elif step.type == StepType.REPLY:
             if step.thought:
                 yield _chunk("agent_thought_chunk", step.thought)

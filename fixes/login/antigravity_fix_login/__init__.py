@@ -29,7 +29,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity.family import is_antigravity
+from agyproxy.antigravity import is_antigravity
 from antigravity_fix_login import browser
 
 TERMINAL_METHOD = "agyproxy-login"

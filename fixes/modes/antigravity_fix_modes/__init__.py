@@ -26,7 +26,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity.family import is_antigravity
+from agyproxy.antigravity import is_antigravity
 from agyproxy.antigravity.tool_filter import NO_FILTER
 from agyproxy.antigravity.tool_guard import Tool, ToolGuard
 from agyproxy.records import SessionRecords

@@ -24,8 +24,7 @@ from agyproxy import (
     as_note,
     on,
 )
-from agyproxy.antigravity import is_kernel
-from agyproxy.antigravity.family import is_antigravity
+from agyproxy.antigravity import is_antigravity, is_kernel
 
 if TYPE_CHECKING:
     from antigravity_fix_skills.search import Search

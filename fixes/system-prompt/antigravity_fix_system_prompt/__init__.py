@@ -24,7 +24,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity.family import is_antigravity
+from agyproxy.antigravity import is_antigravity
 from agyproxy.paths import config_dir
 from agyproxy.records import SessionRecords
 from antigravity_fix_system_prompt import paseo, requested

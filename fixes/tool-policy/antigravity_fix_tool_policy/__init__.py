@@ -24,8 +24,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_kernel
-from agyproxy.antigravity.family import is_antigravity, is_stream_json
+from agyproxy.antigravity import is_antigravity, is_kernel, is_stream_json
 from agyproxy.antigravity.tool_filter import NO_FILTER, ToolFilter, kernel_version
 from agyproxy.antigravity.tool_guard import BUILT_IN, Tool, ToolGuard
 from agyproxy.errors import unknown
