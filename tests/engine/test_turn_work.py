@@ -79,7 +79,8 @@ async def test_edits_that_look_alike_are_no_loop(rig, model):
     model.script(*map(paced, writes), "Done.")
     async with rig.proxied("--only", "loops", flags=YOLO) as editor:
         turn = await editor.prompt(await editor.new_session(), "Go.")
-    assert len({str(call["rawInput"]) for call in turn.of("tool_call")}) == 1
+    # Now and then, the engine has the diff ready in time for a call's first frame.
+    assert [call["rawInput"] for call in turn.of("tool_call")].count({"file_path": str(file)}) > 1
     assert (turn.text, file.read_text().strip()) == ("Done.", "v13")
 
 
