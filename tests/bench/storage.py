@@ -81,6 +81,9 @@ class Proxy:
         assert updates == 1
         return seconds
 
+    def cpu_seconds(self):
+        return sum(psutil.Process(self.process.pid).cpu_times()[:2])
+
     def steps(self):
         return change(self.path, "SELECT max(idx) + 1 FROM steps")[0][0]
 
@@ -99,13 +102,15 @@ class Proxy:
 
 
 def measure_load(path):
-    """The median seconds and the peak megabytes of a first load, in fresh processes."""
-    seconds, megabytes = [], []
+    """A first load in a fresh process: median seconds, median CPU seconds and peak megabytes."""
+    seconds, cpu, megabytes = [], [], []
     for _ in range(3):
         with (proxy := Proxy(path)).process:
+            before = proxy.cpu_seconds()
             seconds.append(proxy.load())
+            cpu.append(proxy.cpu_seconds() - before)
             megabytes.append(proxy.peak_megabytes)
-    return statistics.median(seconds), max(megabytes)
+    return statistics.median(seconds), statistics.median(cpu), max(megabytes)
 
 
 def measure_turns(paths):
@@ -124,11 +129,11 @@ def main():
         os.environ.update(GEMINI_HOME=home, AGYPROXY_HOME=str(Path(home, "agyproxy")))
         paths = [conversation(steps) for steps in LENGTHS]
         files = [path.stat().st_size / 1e6 for path in paths]
-        loads, peaks = zip(*map(measure_load, paths), strict=True)
+        loads, cpus, peaks = zip(*map(measure_load, paths), strict=True)
         turns = measure_turns(paths)
-    print("  steps  file (MB)  load (s)  peak (MB)  turn (ms)")
-    for steps, file, load, peak, turn in zip(LENGTHS, files, loads, peaks, turns, strict=True):
-        print(f"{steps:7,} {file:10.0f} {load:9.2f} {peak:10.0f} {turn * 1000:10.1f}")
+    print("  steps  file (MB)  load (s)  its CPU (s)  peak (MB)  turn (s)")
+    for row in zip(LENGTHS, files, loads, cpus, peaks, turns, strict=True):
+        print("{:7,} {:10.0f} {:9.2f} {:12.2f} {:10.0f} {:9.4f}".format(*row))
     targets = {
         "10,000 steps load in under 2 s": loads[1] < 2,
         "memory grows by under a fifth of the file's size": peaks[2] - peaks[0] < files[2] / 5,

@@ -1,7 +1,6 @@
 """The `sqlite` fix on databases that the real engine left behind."""
 
 import contextlib
-import json
 
 import pytest
 import trio
@@ -13,7 +12,7 @@ from tests.engine.model import Reply, Stall
 from tests.engine.rig import RpcError
 from tests.engine.samples import change
 
-SMALL = ("--compact-at", "8000")
+SMALL = ("--compact-at", "20000")
 SUMMARY = "<summary>They asked for filler.</summary>"
 
 pytestmark = pytest.mark.parametrize("version", VERSIONS)
@@ -32,7 +31,7 @@ def talkative(model):
 
 async def fill(editor, session):
     with contextlib.suppress(RpcError):
-        for n in range(7):
+        for n in range(12):
             await editor.prompt(session, f"Filler {n}.")
 
 
@@ -67,8 +66,9 @@ def assert_cured(rig, turn):
     assert "Answer: " in turn.text
     compaction, answer = rig.model.requests
     assert compaction.compaction
-    assert compaction.prompts[:5] == [f"Filler {n}." for n in range(5)]
-    assert (SUMMARY in answer.text) == (rig.version != "0.1.16")  # See the control below.
+    assert compaction.prompts[:2] == ["Filler 0.", "Filler 1."]
+    assert SUMMARY in answer.text
+    assert "Next." in answer.text
 
 
 async def test_problem_the_next_prompt_fails_or_forgets(rig, model):
@@ -97,13 +97,6 @@ async def test_solution_when_the_kernel_is_killed_under_agyproxy(rig):
             await editor.kill()
         await editor.frame(lambda frame: "error" in frame)
         assert_cured(rig, await editor.prompt(session, "Next."))
-
-
-async def test_control_0_1_16_loses_the_summary_of_an_undisturbed_compaction_too(rig, model):
-    async with rig.direct(*SMALL) as editor:
-        await fill(editor, await editor.new_session())
-    assert any(request.compaction for request in model.requests)
-    assert (SUMMARY in json.dumps(model.requests[-1].body)) == (rig.version != "0.1.16")
 
 
 async def test_a_running_compaction_is_protected_by_the_engines_lock_alone(rig, monkeypatch):

@@ -10,6 +10,8 @@ from tools import Tools
 
 # The tools that would reach beyond loopback stay off.
 _TOOLS = ["run_command", "view_file", "create_file", "edit_file", "ask_question", "start_subagent"]
+#: Room for the usual system prompt and tools. A lower threshold needs shorter ones.
+_PREAMBLE_TOKENS = 16000
 _COUNTERS = ("prompt", "cached_content", "candidates", "thoughts", "total")
 
 
@@ -44,7 +46,7 @@ class Session:
         endpoint = types.GeminiAPIEndpoint(base_url=self._options.model_url, api_key="dummy")
         instructions = extension.get("systemPrompt", {}).get("append")
         tools = extension.get("enabledTools", _TOOLS)
-        if self._options.compact_at:  # The usual preamble alone would pass a small threshold.
+        if 0 < (self._options.compact_at or 0) < _PREAMBLE_TOKENS:
             instructions, tools = types.CustomSystemInstructions(text="Be brief."), ["view_file"]
         off = extension.get("disabledTools", ())
         return LocalAgentConfig(
