@@ -45,6 +45,8 @@ class _Line:
     moved: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
     #: When the last turn that ran was cut short, if it was.
     interrupted_at: float = -math.inf
+    #: Whether a skill has that name.
+    btw_is_taken: bool = False
 
     def waits_behind(self, turn: Turn) -> bool:
         """Whether it has to wait for more than a cancelled turn's last breath."""
@@ -76,7 +78,9 @@ class Steering(KernelFix):
 
     @on
     def advertise(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate:
-        if any(command.name == _BTW.name for command in update.available_commands):
+        line = self.session(update).state(_Line)
+        line.btw_is_taken = any(command.name == _BTW.name for command in update.available_commands)
+        if line.btw_is_taken:
             return update
         return attrs.evolve(update, available_commands=[*update.available_commands, _BTW])
 
@@ -84,7 +88,7 @@ class Steering(KernelFix):
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         turn = self.turn
         line = turn.session.state(_Line)
-        aside = self._is_side_question(request)
+        aside = request.command == _BTW.name and not line.btw_is_taken
         if aside and _sole_text(request) == "/btw":
             self.tell(request.session_id, "Put your question after the command: /btw QUESTION")
             return _HANDLED
@@ -102,12 +106,6 @@ class Steering(KernelFix):
         finally:
             line.turns.remove(turn)
             line.moved.unpark_all()
-
-    def _is_side_question(self, request: Prompt) -> bool:
-        # A skill of that name wins.
-        return request.command == _BTW.name and all(
-            command.name != _BTW.name for command in self.session(request).commands
-        )
 
     def _is_stop_word(self, request: Prompt) -> bool:
         word = _sole_text(request).strip("/.! ").casefold()

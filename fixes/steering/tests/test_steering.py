@@ -189,6 +189,17 @@ async def test_btw_is_advertised_and_alone_interrupts_nothing():
 
 
 @on_mock_clock
+async def test_a_skill_called_btw_is_an_ordinary_command():
+    async with simulate(Steering(), agent=ScriptedAgent("antigravity-acp")) as editor:
+        skill = {"name": "btw", "description": "A skill."}
+        editor.agent.update("available_commands_update", availableCommands=[skill])
+        await editor.idle()
+        editor.prompt("/btw now")
+        await editor.agent.next("session/prompt")
+        assert not list(editor.traffic.made_or_changed())
+
+
+@on_mock_clock
 async def test_the_queue_outlives_a_crash_and_the_crashed_prompt_is_not_repeated():
     async with simulate(Steering()) as editor:
         first, second = await running(editor), editor.prompt("say two")
