@@ -33,6 +33,14 @@ _CONTINUE = (
 )
 
 
+@attrs.define(eq=False, repr=False)
+class _Tries:
+    """Kept with the turn, since another fix may prompt more than once within it."""
+
+    runs: list[Run] = attrs.Factory(list)
+    follow_ups: int = 0
+
+
 class EmptyTurns(KernelFix):
     """Ask again when a turn ends without a reply or is cut off, and stop endless retries."""
 
@@ -57,8 +65,8 @@ class EmptyTurns(KernelFix):
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         turn, options = self.turn, self.options
-        runs: list[Run] = []
-        follow_ups = continuations = 0
+        tries, continuations = turn.state(_Tries), 0
+        runs = tries.runs
         result = await self._run(request, forward, runs)
         try:
             while not turn.cancelled and request.session_id not in self._runs:
@@ -68,12 +76,12 @@ class EmptyTurns(KernelFix):
                     continuations += 1
                     note = _CONTINUE
                 elif result.stop_reason == "end_turn" and self._lacks_reply(runs):
-                    if follow_ups == options.follow_ups or not self._may_follow_up(runs):
+                    if tries.follow_ups == options.follow_ups or not self._may_follow_up(runs):
                         self._give_up(runs, result)
                         break
-                    follow_ups += 1
+                    tries.follow_ups += 1
                     note = _REPLY
-                    count = f"{follow_ups} of {options.follow_ups}"
+                    count = f"{tries.follow_ups} of {options.follow_ups}"
                     self.tell(
                         request.session_id, f"The model gave no reply. Asking again ({count})."
                     )

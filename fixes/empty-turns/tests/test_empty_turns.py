@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from agyproxy import Middleware, Place, Prompt, PromptResult, on
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_empty_turns import EmptyTurns
 from antigravity_fix_empty_turns.run import COMPLAINT, asks_for_silence
@@ -79,6 +80,21 @@ async def test_nothing_at_all_is_an_error_after_two_follow_ups(step):
         assert not reply.text.strip()
         assert len(editor.agent.prompts) == 3
         assert reply.seconds < 3
+
+
+@on_mock_clock
+async def test_the_limit_holds_for_the_turn_when_another_fix_prompts_again():
+    class Again(Middleware):
+        place = Place.QUEUE
+
+        @on
+        async def prompt(self, request: Prompt, forward) -> PromptResult:
+            await forward(request)
+            return await forward(request.follow_up("Again."))
+
+    async with simulate(Again(), EmptyTurns(), agent=kernel(tool, nothing)) as editor:
+        await editor.prompt("Go.")
+        assert len(editor.agent.prompts) == 2 + 2
 
 
 @on_mock_clock
