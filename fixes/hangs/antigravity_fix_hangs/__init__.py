@@ -102,6 +102,9 @@ class Hangs(KernelFix):
             if retried or evidence.reached_model or not unsent:
                 raise _explained(outcome, remedy)
             retried = True
+            if outcome.trouble is Trouble.CHECKPOINT and not request.command:
+                # The engine stores a prompt before it fails on the checkpoint.
+                request = request.appending("If this message appears twice, it is one request.")
             self.tell(
                 request.session_id,
                 f"Your message did not reach the model, and will be sent again.\n{remedy}",

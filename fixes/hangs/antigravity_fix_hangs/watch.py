@@ -1,7 +1,5 @@
 """The clocks on one prompt in flight."""
 
-import math
-
 import trio
 
 from agyproxy import Middleware, Prompt, Timer, Turn
@@ -20,7 +18,7 @@ class Watch:
         self._fix = fix
         self._turn = turn
         self._grace = grace
-        self._active_at = -math.inf
+        self._active_at = trio.current_time()
         self._verdict: Timer | None = None
         self._report: Timer | None = None
 

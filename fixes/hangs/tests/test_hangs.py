@@ -289,6 +289,16 @@ async def test_a_long_silence_is_reported_with_what_is_running():
         ]
 
 
+@on_mock_clock
+async def test_a_silence_is_counted_from_the_prompt_even_if_the_kernel_has_yet_to_get_it():
+    async with simulate(Hangs.configured(report_after=30)) as editor:
+        await trio.sleep(9000)
+        await editor.kill_agent()
+        editor.agent.delays = {"initialize": 45}
+        [notice] = (await editor.prompt("hello")).notices
+        assert "nothing for 30 s" in notice
+
+
 @pytest.mark.parametrize(("prompt", "seconds"), [("sleep", 30), ("deaf", 40)])
 @on_mock_clock
 async def test_the_time_limit(prompt, seconds):
