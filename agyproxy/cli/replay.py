@@ -93,7 +93,7 @@ def _show(difference: Difference) -> None:
 
 
 def _lines(frames: Sequence[object]) -> list[str]:
-    texts = (json.dumps(frame, indent=2, ensure_ascii=False) for frame in frames)
+    texts = (json.dumps(frame, indent=2, ensure_ascii=False, sort_keys=True) for frame in frames)
     return [line for text in texts for line in text.split("\n")]
 
 

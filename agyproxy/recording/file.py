@@ -55,11 +55,11 @@ class RecordingFile:
     def append(self, event: Event) -> None:
         if self.failed:
             return
-        # The run before may have been cut short in the middle of a line.
-        data = (b"\n" if event["event"] == "start" else b"") + Frame.of(event).line + b"\n"
+        data = Frame.of(event).line + b"\n"
         try:
-            if not os.fstat(self._descriptor).st_size:
-                data = data.lstrip()
+            if event["event"] == "start" and os.fstat(self._descriptor).st_size:
+                # The run before may have been cut short in the middle of a line.
+                data = b"\n" + data
             while data:
                 data = data[os.write(self._descriptor, data) :]
         except OSError as error:

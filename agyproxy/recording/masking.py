@@ -5,6 +5,7 @@ or by having been met in such a place before.
 """
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping
@@ -24,7 +25,7 @@ _SHAPES = [
     (trigger, re.compile(pattern))
     for trigger, pattern in [
         ("aiza", r"AIza[\w-]{10,}"),
-        (".", r"\b(?:ya29\.|AQ\.A|eyJ[\w-]{8,2000}\.)[\w.-]{10,}"),
+        (".", r"(?<![\w-])(?:ya29\.|AQ\.A|eyJ[\w-]{8,}\.)[\w.-]{10,}"),
         ("/0", r"\b(?:1/|4)/0[\w-]{10,}"),
         ("-", r"\b(?:sk-|GOCSPX-|glpat-|xox[a-z]-)[\w-]{12,}"),
         ("_", r"\b(?:gh[pousr]|github_pat|[sr]k_live|npm|hf)_(?=[A-Za-z]{0,40}\d)\w{16,}"),
@@ -46,6 +47,7 @@ _SHAPES = [
 ]
 _SHORTEST_REMEMBERED, _MOST_REMEMBERED = 8, 256
 _LONGEST_TAIL, _MOST_STREAMS = 1024, 1024
+_LONGEST_CACHED = 128
 
 
 class Masker:
@@ -56,6 +58,9 @@ class Masker:
         self._tails: dict[Hashable, str] = {}
         #: The later pieces of secrets that were streamed, to be found again in other copies.
         self._pieces = collections.deque[str](maxlen=_MOST_REMEMBERED)
+        # The same keys, ids and kinds come in every message.
+        self._short_text = functools.lru_cache(1024)(self.text)
+        self._is_secret_name = functools.lru_cache(1024)(_NAME.search)
         for name, value in environ.items():
             if _NAME.search(name):
                 self._remember(value)
@@ -109,7 +114,7 @@ class Masker:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self.text(value)
+            return self.text(value) if len(value) > _LONGEST_CACHED else self._short_text(value)
         if isinstance(value, list):
             return [self._value(each) for each in value]
         if isinstance(value, dict):
@@ -123,7 +128,7 @@ class Masker:
             return self._pairs(value, always_secret=key == "headers")
         if key == "mcpServers" and isinstance(value, list):
             return [self._server(each) for each in value]
-        if _NAME.search(key):
+        if self._is_secret_name(key):
             self._remember(value)
             return _blank(value)
         return self._value(value)
@@ -174,6 +179,7 @@ class Masker:
         if len(secret) >= _SHORTEST_REMEMBERED and secret != MASK and secret not in self._known:
             self._known[secret] = None
             self._learned = True
+            self._short_text.cache_clear()
             if len(self._known) > _MOST_REMEMBERED:
                 del self._known[next(iter(self._known))]
 
@@ -187,6 +193,8 @@ def _blank(value: Any) -> Any:
 
 
 def _without(text: str, spans: list[tuple[int, int]]) -> str:
+    if not spans:
+        return text
     parts: list[str] = []
     position = 0
     for start, end in sorted(spans):

@@ -59,10 +59,16 @@ function drawRows() {
   byId("rows").replaceChildren(...nodes);
 }
 
+// Members in one order, so that before and after line up.
+function sorted(key, value) {
+  if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+}
+
 function linesOf(frames) {
   const pretty = (frame) => {
     try {
-      return JSON.stringify(JSON.parse(frame), null, 2);
+      return JSON.stringify(JSON.parse(frame), sorted, 2);
     } catch {
       return frame; // It holds a NaN.
     }

@@ -21,6 +21,8 @@ from agyproxy.transports.launch import Launch
 
 #: A request, by its peer, method, session, and how many such came before it.
 _Place = tuple[str, str, str | None, int]
+#: Notifications this close together are played in one write, as they probably came.
+_BURST_SECONDS = 0.005
 
 
 @attrs.frozen
@@ -161,12 +163,16 @@ class _Player:
                 end.say(RpcError(reason, code=METHOD_NOT_FOUND).to_frame(id))
 
     async def play(self) -> None:
-        began = trio.current_time()
+        began, streaming = trio.current_time(), None
         for index, event in enumerate(self._run.events):
             if event["event"] not in ("received", "exited"):
                 continue
-            await trio.sleep_until(began + event["t"])
-            await _settle()
+            earlier = streaming
+            streaming = None if "id" in event.get("frame", {}) else event.get("peer")
+            wait = began + event["t"] - trio.current_time()
+            if not streaming or streaming != earlier or wait > _BURST_SECONDS:
+                await trio.sleep(max(wait, 0))
+                await _settle()
             self.hung_up = bool(event.get("stopped_because"))
             if event["event"] == "exited":
                 if not self.hung_up:

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 import trio
 
-from agyproxy import UserError
+from agyproxy import RpcError, UserError
+from agyproxy.acp.client import Client
 from agyproxy.recording import RecordingFile, read
 from agyproxy.recording.masking import MASK, Masker
 from agyproxy.settings import Settings
@@ -65,6 +67,26 @@ async def test_no_copy_of_a_secret_is_recorded(tmp_path, monkeypatch):
     assert [each for each in [*secrets, "in-meta", "nonce"] if each in text] == []
     assert '"by":"arrows"' in text
     assert '{"name":"X-Any","value":"[masked]"}' in text
+
+
+async def test_no_fix_puts_a_secret_where_it_is_not_masked(tmp_path, monkeypatch):
+    monkeypatch.setenv("BROWSER", "true")
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp?key=s3cr3t"
+    path = tmp_path / "r.jsonl"
+    command = (*AGYPROXY, "--record", path, "--", *SIMULATED_KERNEL, "--signed-out")
+    server = {"type": "http", "name": "a", "url": url}
+    server["headers"] = [{"name": "Authorization", "value": "Bearer s3cr3t-header"}]
+    async with spawned(*command, start=False, cwd=tmp_path) as editor:
+        await editor.initialize(elicitation={"url": {}})
+        with pytest.raises(RpcError):
+            await editor.new_session(mcpServers=[server])
+        editor.start("authenticate", {"methodId": "oauth-personal"})
+        await editor.until(lambda: "redirect_uri" in str(editor.received))
+    listener.close()
+    text = path.read_text("utf-8")
+    assert "accounts.google.com/[masked]" in text
+    assert [each for each in ("s3cr3t", "redirect_uri") if each in text] == []
 
 
 @pytest.mark.parametrize(
@@ -154,8 +176,6 @@ async def test_odd_messages_do_not_break_the_session(tmp_path):
 
 
 async def test_proxies_of_one_process_share_the_file_as_runs(tmp_path):
-    from agyproxy.acp.client import Client
-
     async def connect():
         client = Client()
         async with client.connected(settings.proxy()):
