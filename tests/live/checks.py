@@ -24,13 +24,20 @@ class Undecided(Exception):
 @attrs.frozen
 class Check:
     run: Callable[..., Awaitable[str | None]]
-    #: What else the fix does. A fix that does more isn't cleared by this check alone.
+    #: What else the fix repairs. Such a fix isn't cleared by this check alone.
     also: str = ""
+    #: What the fix offers beyond repairs.
+    extras: str = ""
 
 
 CHECKS: dict[str, Check] = {}
 
 UNCHECKED = {
+    "admission": "needs a quota that is under load",
+    "agy-cli": "is for another program than the kernel",
+    "mcp": "needs an MCP server that is old, slow or restarted",
+    "tasks": "needs background work that the model chooses to start",
+    "tool-policy": "enforces your own choice of tools",
     "errors": "needs a failure of the model or the quota",
     "hangs": "needs a kernel that is stuck",
     "sqlite": "needs a damaged conversation",
@@ -42,9 +49,9 @@ UNCHECKED = {
 }
 
 
-def check(fix, also=""):
+def check(fix, **notes):
     def register(run):
-        CHECKS[fix] = Check(run, also)
+        CHECKS[fix] = Check(run, **notes)
         return run
 
     return register
@@ -86,13 +93,13 @@ async def speaks_too_early(editor):
     return "updates come before their session is announced" if early else None
 
 
-@check("models", also="applies -m and -e")
+@check("models", extras="applies -m and -e")
 async def has_no_thinking_level(editor):
     categories = [option.get("category") for option in editor.opened.get("configOptions") or ()]
     return None if "thought_level" in categories else "there is no control for the thinking level"
 
 
-@check("modes", also="adds a read-only plan mode")
+@check("modes", extras="adds a read-only plan mode")
 async def refuses_common_mode_ids(editor):
     try:
         await editor.set_mode("accept-edits")
@@ -113,7 +120,7 @@ async def hides_skills(editor):
     return None if "probe" in names else "a skill is not advertised"
 
 
-@check("usage")
+@check("usage", extras="shows costs, quota, and the usage of models unknown to the kernel")
 async def reports_no_usage(editor):
     reply = await _greeting(editor)
     return None if reply.of_kind("usage_update") else "a turn brings no usage_update"
@@ -152,7 +159,7 @@ async def leaks_on_cancel(editor):
     return "a cancel puts internal text in the chat" if leaked else None
 
 
-@check("steering", also="lets a message steer a running turn")
+@check("steering", extras="lets a message steer a running turn")
 async def mixes_overlapping_prompts(editor):
     first = await _running_sleep(editor)
     second = await editor.prompt("Reply with the one word marmalade.")

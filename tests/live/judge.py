@@ -1,5 +1,6 @@
 """Running the checks, each in a process and a scratch workspace of its own."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -34,11 +35,14 @@ async def judge(fix, launch):
         return UNKNOWN, str(reason)
     if seen:
         return NEEDED, seen
-    return (PARTLY_CURED, f"it also {check.also}") if check.also else (CURED, "the kernel behaved")
+    if check.also:
+        return PARTLY_CURED, f"it also {check.also}"
+    return CURED, "the kernel behaved" + (f"; the fix still {check.extras}" if check.extras else "")
 
 
 async def _run(fix, launch, folder):
-    async with spawned(*launch.argv, env=launch.env, cwd=folder, start=False) as editor:
+    argv = _anchored(launch.argv)
+    async with spawned(*argv, env=launch.env, cwd=folder, start=False) as editor:
         editor.permission = None
         info = {"name": "agyproxy", "version": "live"}
         hello = {"protocolVersion": 99 if fix == "startup" else 1, "clientInfo": info}
@@ -52,6 +56,11 @@ async def _run(fix, launch, folder):
         # A kernel may outlive its input.
         editor.process.terminate()
     return seen
+
+
+def _anchored(argv):
+    """A relative path would mean something else in the scratch workspace."""
+    return (Path(argv[0]).absolute() if os.path.dirname(argv[0]) else argv[0], *argv[1:])
 
 
 async def _answer_requests(editor):

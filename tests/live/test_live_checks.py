@@ -13,7 +13,7 @@ from tests.live.judge import CURED, NEEDED, PARTLY_CURED, UNKNOWN, is_ours, judg
 
 #: What each profile is known not to show.
 ABSENT = {
-    "1.5": {"usage": CURED} | dict.fromkeys(["models", "history", "questions"], PARTLY_CURED),
+    "1.5": {"usage": CURED, "models": CURED, "history": PARTLY_CURED, "questions": PARTLY_CURED},
     "1.2.1": {"ordering": PARTLY_CURED},
 }
 
