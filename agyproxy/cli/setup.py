@@ -5,7 +5,6 @@ import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import attrs
 import click
@@ -21,8 +20,10 @@ from agyproxy.editors.catalog import EDITORS, Editor, ManualEditor
 from agyproxy.editors.entries import Entry
 from agyproxy.editors.files import Change, backup_path
 from agyproxy.errors import UserError, unknown
+from agyproxy.remote.handshake import Address
 
 _BY_NAME = {editor.name: editor for editor in EDITORS}
+_TOKEN_FILE = "AGYPROXY_TOKEN_FILE"
 
 
 @click.command(epilog=f"Editors: {', '.join(_BY_NAME)}.")
@@ -55,7 +56,7 @@ def command(
     machine = Machine(os.environ)
     editors = _editors(names, machine)
     if remote is not None:
-        _check_remote(remote)
+        Address.parse(remote)
     setup = Setup(machine, yes=yes, dry_run=dry_run, download=not no_download)
     if remove:
         for editor in editors:
@@ -66,7 +67,8 @@ def command(
                 setup.add_fixes()
             with setup.step():
                 setup.provide_program(channel, binary_path, mirror)
-        entry = Entry(_origin.launcher(machine), remote, _settings_for_editors(machine))
+        env = _settings_for_editors(machine) | (_files_for_connect(machine) if remote else {})
+        entry = Entry(_origin.launcher(machine), remote, env)
         for editor in editors:
             setup.register(editor, entry)
     if not editors:
@@ -76,7 +78,9 @@ def command(
     if dry_run:
         click.echo("This was a dry run: nothing has changed.")
     elif remote and not remove:
-        click.echo("The editor needs the server's token in AGYPROXY_TOKEN. It was not saved.")
+        if not machine.environ.get(_TOKEN_FILE):
+            click.echo("The editor needs the server's token in AGYPROXY_TOKEN. It was not saved.")
+            click.echo(f"Or keep it in a file, and run this again with {_TOKEN_FILE} set to that.")
     elif not remove:
         click.echo("Sign in with `agyproxy login`. `agyproxy doctor` checks everything.")
 
@@ -207,15 +211,9 @@ def _editors(names: Sequence[str], machine: Machine) -> list[Editor | ManualEdit
     return named or [editor for editor in EDITORS if editor.installed(machine)]
 
 
-def _check_remote(url: str) -> None:
-    try:
-        address = urlsplit(url)
-    except ValueError:
-        address = urlsplit("")
-    if address.username or address.password:
-        raise UserError("Keep secrets out of the URL. The token goes in AGYPROXY_TOKEN.")
-    if address.scheme not in ("ws", "wss") or not address.hostname:
-        raise UserError(f"{url!r} is not a WebSocket URL. One looks like wss://HOST:PORT/acp.")
+def _files_for_connect(machine: Machine) -> dict[str, str]:
+    names = [name for name in (_TOKEN_FILE, "AGYPROXY_CA_FILE") if machine.environ.get(name)]
+    return {name: os.path.abspath(machine.environ[name]) for name in names}
 
 
 def _settings_for_editors(machine: Machine) -> dict[str, str]:

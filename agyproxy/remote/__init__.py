@@ -1,0 +1,1 @@
+"""ACP over WebSocket, with connections that outlive their links."""

@@ -1,0 +1,220 @@
+"""An agent on another machine, standing in for a child process."""
+
+import contextlib
+import functools
+import json
+import logging
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import attrs
+import trio
+
+from agyproxy.acp.middleware import Middleware, Place
+from agyproxy.acp.proxy import Proxy
+from agyproxy.acp.requests import Prompt, PromptResult
+from agyproxy.acp.supervisor import Exit
+from agyproxy.bus import Forward, Timer, on, open_background
+from agyproxy.errors import UserError
+from agyproxy.remote.dialer import Dialed, Dialer, Refused
+from agyproxy.remote.division import Division
+from agyproxy.remote.handshake import Hello, Welcome
+from agyproxy.remote.streams import PlainStream, RemoteStream, ResumableStream
+from agyproxy.settings import Settings
+from agyproxy.transports.launch import Launch
+
+log = logging.getLogger("agyproxy")
+
+_FAREWELL = (sys.executable, "-I", "-S", str(Path(__file__).with_name("_farewell.py")))
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 3.0
+#: A shorter outage is not worth a word to the user.
+_SECONDS_UNNOTICED = 5
+_DOWN = "The link to the agent is down. Reconnecting; what you send, or cancel, waits until then."
+
+
+@contextlib.asynccontextmanager
+async def remote_proxy(
+    settings: Settings, dialer: Dialer, stderr: Callable[[str], object] = log.info
+) -> AsyncIterator[Proxy]:
+    """A proxy whose agent is the server. Raises `UserError` if that can't be reached.
+
+    The server is called first, because its fixes decide which of ours are needed.
+    """
+    async with open_background() as nursery:
+        hello = Hello(model=settings.general.model, effort=settings.general.effort)
+        socket = await dialer.dial(nursery, hello)
+        welcome = socket.welcome()
+        division = Division.between(settings, welcome.fixes if welcome else {})
+        if names := ", ".join(sorted(division.left_out)):
+            log.info("Left to the server, with its settings: %s.", names)
+        remote = Remote(dialer, hello, nursery, division, socket)
+        yield division.local_settings.proxy(
+            remote, launch=lambda: Launch(("remote",)), spawn=remote.spawn, stderr=stderr
+        )
+
+
+@attrs.frozen
+class _Agent:
+    """An `AgentProcess`."""
+
+    stdio: RemoteStream
+    stderr: trio.abc.ReceiveStream
+
+    async def close_input(self) -> None:
+        self.stdio.finish()
+
+    async def wait(self) -> None:
+        await self.stdio.ended()
+
+    async def stop(self) -> None:
+        self.stdio.fail("The connection was closed.")
+
+
+class _NoLog(trio.abc.ReceiveStream):
+    """The agent's log stays on its machine."""
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        await trio.lowlevel.checkpoint()
+        return b""
+
+    async def aclose(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+
+class Remote(Middleware):
+    """Keep a link to the server, and tell the user when there is none."""
+
+    place = Place.AGENT
+
+    def __init__(
+        self, dialer: Dialer, hello: Hello, nursery: trio.Nursery, division: Division, first: Dialed
+    ) -> None:
+        self._dialer, self._hello, self._nursery = dialer, hello, nursery
+        self._division = division
+        self._first: Dialed | None = first
+        self._stream: RemoteStream | None = None
+        self._last_problem = ""
+        self._outage: Timer | None = None
+        #: The sessions that know of the present outage. None while there is none to speak of.
+        self._told: set[str] | None = None
+
+    @contextlib.asynccontextmanager
+    async def spawn(self, launch: Launch) -> AsyncIterator[_Agent]:
+        socket = self._first or await self._dialer.dial(self._nursery, self._hello)
+        self._first, self._last_problem = None, ""
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(socket.abort)
+            stack.callback(self._forget_outage)
+            nursery = await stack.enter_async_context(open_background())
+            if welcome := socket.welcome():
+                stream = self._stream = ResumableStream(grace=welcome.grace, ping=welcome.ping)
+                stream.on_link = functools.partial(self._link_changed, stream)
+                self._hello = attrs.evolve(self._hello, replaces=welcome.key)
+                await stack.enter_async_context(self._with_farewell(welcome, stream))
+                nursery.start_soon(stream.expire)
+                nursery.start_soon(self._stay_linked, stream, socket, Hello(key=welcome.key))
+            else:
+                self._stream = PlainStream()
+                nursery.start_soon(self._stream.carry, socket)
+            self._division.check(welcome.fixes if welcome else {})
+            yield _Agent(self._stream, _NoLog())
+
+    async def _stay_linked(self, stream: ResumableStream, socket: Dialed, hello: Hello) -> None:
+        await stream.carry(socket)
+        pause = 0.0
+        while stream.ending is None:
+            await trio.sleep(pause)
+            pause = min(2 * pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            try:
+                socket = await self._dialer.dial(self._nursery, hello)
+            except UserError as error:
+                # Anything else may be the work of a gateway or a hotel's network, and may pass.
+                if isinstance(error, Refused) and error.status in (401, 410):
+                    self._last_problem = ""
+                    stream.fail(str(error))
+                else:
+                    self._last_problem = str(error)
+                continue
+            self._last_problem, links = "", stream.links
+            if self._resumes(socket, hello):
+                await stream.carry(socket)
+            else:
+                socket.abort()
+                stream.fail("Another server has taken the place of the one that had the agent.")
+            if stream.links > links:
+                pause = 0.0
+
+    def _resumes(self, socket: Dialed, hello: Hello) -> bool:
+        try:
+            welcome = socket.welcome()
+        except UserError:
+            return False
+        return welcome is not None and welcome.key == hello.key
+
+    @contextlib.asynccontextmanager
+    async def _with_farewell(
+        self, welcome: Welcome, stream: ResumableStream
+    ) -> AsyncIterator[None]:
+        """However the block or this process ends, the server hears of it if it can be reached."""
+        dialer = self._dialer
+        headers = dialer.headers(Hello(key=welcome.key))
+        description = attrs.asdict(dialer.address) | {
+            "authorities": dialer.authorities and str(dialer.authorities),
+            "headers": {name.decode(): value.decode() for name, value in headers},
+        }
+        try:
+            process = await trio.lowlevel.open_process(
+                _FAREWELL,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise UserError(f"Can't start {sys.executable}: {error.strerror}.") from None
+        assert process.stdin
+        self._nursery.start_soon(process.wait)
+        async with process.stdin:
+            with contextlib.suppress(trio.BrokenResourceError):
+                await process.stdin.send_all(json.dumps(description).encode())
+            yield
+            if stream.finished_there:
+                process.kill()
+                await process.wait()
+
+    async def exited(self, exit: Exit) -> Exit:
+        reason = self._stream and self._stream.ending
+        return attrs.evolve(exit, explanation=f"{reason or ''} {self._last_problem}".strip())
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        self._tell_of_outage(request.session_id)
+        return await forward(request)
+
+    def _link_changed(self, stream: RemoteStream, linked: bool) -> None:
+        if linked:
+            for session_id in self._told or ():
+                self.tell(session_id, "The link to the agent is back.")
+            self._forget_outage()
+        elif stream.ending is None:
+            self.log.info("The link has dropped. Reconnecting.")
+            self._outage = self.call_later(_SECONDS_UNNOTICED, self._announce_outage)
+
+    def _announce_outage(self) -> None:
+        self._told = set()
+        for session in self.view.sessions.values():
+            if session.turn:
+                self._tell_of_outage(session.id)
+
+    def _tell_of_outage(self, session_id: str) -> None:
+        if self._told is not None:
+            self._told.add(session_id)
+            self.tell(session_id, _DOWN, "warning")
+
+    def _forget_outage(self) -> None:
+        if self._outage:
+            self._outage.cancel()
+        self._outage = self._told = None
