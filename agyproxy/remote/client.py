@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 import trio
@@ -28,6 +29,7 @@ from agyproxy.transports.launch import Launch
 log = logging.getLogger("agyproxy")
 
 _FAREWELL = (sys.executable, "-I", "-S", str(Path(__file__).with_name("_farewell.py")))
+_OUT_OF_OUR_GROUP: dict[str, Any] = {"start_new_session": True}
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 3.0
 #: A shorter outage is not worth a word to the user.
@@ -171,7 +173,7 @@ class Remote(Middleware):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,
+                **_OUT_OF_OUR_GROUP,
             )
         except OSError as error:
             raise UserError(f"Can't start {sys.executable}: {error.strerror}.") from None
