@@ -11,6 +11,9 @@ import struct
 WINDOW_BYTES = 2**20
 #: Small enough that a slow link delivers a frame well before it is taken for dead.
 CHUNK_BYTES = 2**16
+#: Part of a frame is lost with its link. So on each link frames begin this small and then double,
+#: and even links that keep breaking early get something across.
+_FIRST_CHUNK_BYTES = 2**9
 
 _HEADER = struct.Struct("!cQQ")
 _DATA, _END = b"D", b"E"
@@ -35,6 +38,7 @@ class Ledger:
         self._reported: tuple[int, int] | None = None
         self._reason: bytes | None = None
         self._end_sent = False
+        self._sent_on_link = 0
 
     @property
     def kept(self) -> int:
@@ -67,7 +71,7 @@ class Ledger:
     def unlink(self) -> None:
         """The link is gone. No frame of it may be passed to `receive` from now on."""
         self.linked = self._end_sent = False
-        self._reported = None
+        self._reported, self._sent_on_link = None, 0
 
     def next_frame(self) -> bytes | None:
         """The next frame that is due on the link, if any."""
@@ -75,9 +79,11 @@ class Ledger:
             return self.heartbeat()
         if self.linked:
             allowed = self._taken_there + self._window - self._sent
-            if size := min(self.unsent, allowed, self._chunk):
+            chunk = min(self._chunk, _FIRST_CHUNK_BYTES + self._sent_on_link)
+            if size := min(self.unsent, allowed, chunk):
                 start = self._sent - self._confirmed
                 self._sent += size
+                self._sent_on_link += size
                 return self._frame(_DATA, self._outbox[start : start + size])
             if self._reason is not None and not (self.unsent or self._end_sent):
                 self._end_sent = True

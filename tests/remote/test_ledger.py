@@ -88,6 +88,19 @@ def test_every_byte_arrives_once_and_in_order(window, chunk, steps, seed):
         assert near.ledger.kept <= window / 4
 
 
+def test_links_that_each_carry_less_than_a_full_frame_still_get_everything_across():
+    sender, receiver, data = Ledger(), Ledger(), random.Random(0).randbytes(100_000)
+    sender.write(data)
+    for _ in range(100):
+        sender.receive(receiver.next_frame())
+        left = 2000
+        while (frame := sender.next_frame()) and (left := left - len(frame)) >= 0:
+            receiver.receive(frame)
+        sender.unlink()
+        receiver.unlink()
+    assert receiver.read(2 * len(data)) == data
+
+
 @given(st.lists(st.binary(max_size=40) | st.binary(max_size=8).map((b"D" + bytes(15)).__add__)))
 def test_nonsense_is_a_protocol_error_and_nothing_worse(frames):
     ledger = Ledger(window=8)

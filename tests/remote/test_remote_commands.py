@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -156,3 +157,48 @@ async def test_the_editor_is_told_why_there_is_no_connection(monkeypatch):
         assert "refused the token" in answer["error"]["message"]
         assert editor.process.returncode == 2
         assert descendants(server) == []
+
+
+async def test_a_hundred_cuts_between_the_two_commands():
+    chance, words = random.Random(0), "".join(f"word{n} " for n in range(1000))
+    with serving() as server:
+        async with (
+            relaying(Address.parse(server.url)) as relay,
+            spawned(*AGYPROXY, "connect", relay.address) as editor,
+        ):
+            relay.allowance = lambda: chance.randrange(40_000)
+            relay.cut()
+            turns = 0
+            while relay.cuts < 100 and turns < 100:
+                reply = await editor.prompt("stream 1000;;run echo hi")
+                assert (reply.text, reply.stop_reason) == (words + "Done.", "end_turn")
+                turns += 1
+            assert relay.cuts >= 100
+            assert len(editor.messages("session/request_permission")) == turns
+
+
+async def test_no_fix_runs_twice_and_a_local_guard_holds(tmp_path):
+    file = tmp_path / "mark.py"
+    file.write_text(
+        "from agyproxy import AgentMessageChunk, Middleware, on\n"
+        "class Mark(Middleware):\n"
+        "    @on\n"
+        "    def mark(self, chunk: AgentMessageChunk) -> AgentMessageChunk:\n"
+        "        return chunk.with_text(chunk.text + '!')\n"
+    )
+    local = ["--load", file, "--set", "tool-policy.disable=run_command"]
+    with serving("--load", file) as server:
+        async with spawned(*AGYPROXY, "connect", server.url, *local) as editor:
+            assert (await editor.prompt("hello")).text == "hello!"
+            reply = await editor.prompt("run echo hi")
+            assert (reply.text, reply.tool_calls) == ("Refused.!", [])
+
+
+def test_setup_saves_where_the_token_is(scratch_home, tmp_path, monkeypatch):
+    monkeypatch.setenv("AGYPROXY_TOKEN_FILE", "box.token")
+    argv = [*AGYPROXY, "setup", "jetbrains", "--yes", "--remote", "ws://127.0.0.1:8617/acp"]
+    subprocess.run(argv, check=True, **PIPES)
+    saved = json.loads((scratch_home / ".jetbrains/acp.json").read_text())
+    entry = saved["agent_servers"]["agyproxy"]
+    assert entry["args"][-2:] == ["connect", "ws://127.0.0.1:8617/acp"]
+    assert entry["env"] == {"AGYPROXY_TOKEN_FILE": str(tmp_path / "box.token")}
