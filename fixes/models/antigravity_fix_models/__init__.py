@@ -41,7 +41,7 @@ class Models(Middleware):
     """Offer the model and its thinking level as two controls, and apply -m and -e."""
 
     place = Place.SESSION
-    before = ("modes", "tool-policy", "skills", "system-prompt", "mcp", "history", "usage")
+    before = ("modes", "tool-policy", "skills", "system-prompt", "mcp", "history")
 
     @attrs.frozen
     class Options:

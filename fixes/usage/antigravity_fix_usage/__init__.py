@@ -21,12 +21,17 @@ from antigravity_fix_sqlite import StorageFix, UnreadableError
 from antigravity_fix_usage.meter import Meter, Price
 
 _Reopen = LoadSession | ResumeSession
+#: A database that someone has locked takes longer to read than editors wait after a cancel.
+_SECONDS_TO_DELAY_A_CANCEL = 0.3
 
 
 class UsageFix(StorageFix):
     """Send a `usage_update` where the kernel sends none."""
 
-    place = Place.SESSION
+    # The fixes that judge a turn's outcome take a usage update as proof that the model wrote the
+    # text before it, so they must see only the kernel's.
+    place = Place.TURN
+    after = ("empty-turns",)
 
     @attrs.frozen
     class Options:
@@ -57,7 +62,9 @@ class UsageFix(StorageFix):
             self._estimating.pop(request.session_id, None)
         # A kernel that has figures names the turn's usage if it called the model at all.
         native = meter.native is not native_before or (meter.native and not result.usage)
-        await self._report(request.session_id, meter, native=bool(native))
+        if not native or self.options.prices:
+            with self.turn.until_cancelled(grace=_SECONDS_TO_DELAY_A_CANCEL):
+                await self._report(request.session_id, meter, native=bool(native))
         return result
 
     @on

@@ -1,6 +1,6 @@
 import pytest
 
-from agyproxy import UserError
+from agyproxy import Middleware, Place, UsageUpdate, UserError, on
 from agyproxy.settings import Settings
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_sqlite import reader
@@ -181,3 +181,18 @@ def test_prices_in_the_config_file(tmp_path, price):
             each for each in Settings.gather(config=config).middleware() if each.name == "usage"
         ]
         assert fix.options.prices == PRICES
+
+
+@on_mock_clock
+async def test_the_fixes_that_judge_a_turn_never_see_our_updates(home):
+    """They take a usage update as proof that the model, not the kernel, wrote the last text."""
+
+    class Judge(Middleware):
+        place = Place.OUTCOME
+
+        @on
+        def usage(self, update: UsageUpdate) -> None:
+            raise AssertionError("this kernel sends none")
+
+    async with simulate(UsageFix(), Judge(), agent=Kernel("1.2.1", home=home)) as editor:
+        assert gauges(await editor.prompt("fail engine"))
