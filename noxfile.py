@@ -17,6 +17,7 @@ PUBLIC_MODULES = [
     "agyproxy",
     "agyproxy.acp.client",
     "agyproxy.antigravity",
+    "agyproxy.antigravity.phrases",
     "agyproxy.antigravity.tool_filter",
     "agyproxy.antigravity.tool_guard",
     "agyproxy.bus",

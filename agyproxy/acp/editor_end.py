@@ -1,5 +1,7 @@
 """The first stage of every chain: where turns begin, and where notices take their form."""
 
+from collections.abc import Callable
+
 import trio
 
 from agyproxy.acp.middleware import Middleware, taking_turn
@@ -25,6 +27,9 @@ _SECONDS_TO_END_TURNS = 5
 
 
 class EditorEnd(Middleware):
+    def __init__(self, after_handshake: Callable[[], None]) -> None:
+        self._after_handshake = after_handshake
+
     @on
     async def initialize(
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
@@ -32,7 +37,7 @@ class EditorEnd(Middleware):
         write(self.view, editor=request)
         result = await forward(request)
         write(self.view, protocol_version=result.protocol_version)
-        self._supervisor.activate()
+        self._after_handshake()
         return result
 
     @on
@@ -53,11 +58,12 @@ class EditorEnd(Middleware):
     @on
     async def close(self, request: CloseSession, forward: Forward[CloseSession, Done]) -> Done:
         session = self.session(request)
-        if not isinstance(request, DeleteSession):
+        deleting = isinstance(request, DeleteSession)
+        if not deleting:
             await self._end_turns(request)
         result = await forward(request)
         self.view._free(session)
-        self._supervisor.session_closed(session)
+        self._supervisor.session_closed(session, deleting)
         return result
 
     async def _end_turns(self, request: CloseSession) -> None:

@@ -47,6 +47,10 @@ class Middleware(bus.Middleware):
 
     place: ClassVar[int] = Place.TURN
 
+    #: With None, handlers get each text chunk as it was sent. With a tuple they may get chunks
+    #: that arrived together as one, which is much faster, but none that starts with these texts.
+    chunks_kept_apart: ClassVar[tuple[str, ...] | None] = None
+
     #: What is known of the agent, the editor and their sessions.
     view: View
     _supervisor: "Supervisor"
@@ -75,6 +79,9 @@ class Middleware(bus.Middleware):
 
     def closed(self, session: Session) -> None:
         """Free what a session owns beyond its `state`. It has been closed or deleted."""
+
+    def deleted(self, session_id: str) -> None:
+        """Forget what is stored of a session. This follows `closed` when one is deleted."""
 
     def session(self, message: _InSession | str) -> Session:
         """The session of a message, or with this id. An unknown one gets a blank stand-in."""

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 import trio
 
 from agyproxy.acp.agent_end import AgentEnd
+from agyproxy.acp.bursts import BurstingAcp
 from agyproxy.acp.editor_end import EditorEnd
 from agyproxy.acp.middleware import Middleware
-from agyproxy.acp.protocol import Acp
 from agyproxy.acp.recovery import Recovery
 from agyproxy.acp.requests import EDITOR
 from agyproxy.acp.supervisor import Supervisor
@@ -49,8 +49,9 @@ class Proxy:
         #: The middleware in chain order, from the editor to the agent.
         self.middleware = in_order(given)
         self.view = View(preferences or Preferences())
-        chain = [EditorEnd(), *self.middleware, AgentEnd()]
-        self._bus = Bus(chain, Acp(), observer)
+        chain = [EditorEnd(self._activate), *self.middleware, AgentEnd()]
+        self._protocol = BurstingAcp(self.view)
+        self._bus = Bus(chain, self._protocol, observer)
         self._supervisor = Supervisor(self._bus, chain, self.view, launch, spawn, stderr)
         self._hung_up = trio.Event()
         for each in chain:
@@ -69,7 +70,7 @@ class Proxy:
         is no hang-up: every request in it is answered first.
         """
         async with self._bus.running() as self._supervisor.nursery:
-            self._supervisor.activate()
+            self._activate()
             # If this fails, the first request tries again and is answered with the reason.
             with contextlib.suppress(RpcError):
                 await self._supervisor.start()
@@ -81,6 +82,10 @@ class Proxy:
     def hang_up(self) -> None:
         """Act as if the editor had closed its stream."""
         self._hung_up.set()
+
+    def _activate(self) -> None:
+        self._bus.activate(lambda each: isinstance(each, Middleware) and each.applies())
+        self._protocol.consult(self.active)
 
     async def _hang_up_after(self, link: Link, patient: bool) -> None:
         await link.ended.wait()

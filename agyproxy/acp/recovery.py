@@ -78,6 +78,7 @@ class Recovery(Middleware):
     """Restart the agent when it dies, and restore each session when it is next used."""
 
     place = Place.RECOVERY
+    chunks_kept_apart = ()
 
     @attrs.frozen
     class Options:

@@ -292,6 +292,17 @@ class RequestPermission(Request[PermissionResult]):
 
 
 @attrs.frozen(kw_only=True, slots=False)
+class ReadTextFile(Request[Model]):
+    """The result's `raw` has the `content`."""
+
+    method = "fs/read_text_file"
+    toward = EDITOR
+
+    session_id: str
+    path: str
+
+
+@attrs.frozen(kw_only=True, slots=False)
 class WriteTextFile(Request[Done]):
     method = "fs/write_text_file"
     toward = EDITOR

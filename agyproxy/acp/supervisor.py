@@ -150,19 +150,19 @@ class Supervisor:
             self._keepers -= 1
             self._unkept.unpark_all()
 
-    def activate(self) -> None:
-        self._bus.activate(lambda each: isinstance(each, Middleware) and each.applies())
-
-    def session_closed(self, session: Session) -> None:
+    def session_closed(self, session: Session, deleted: bool) -> None:
         for middleware in self.chain:
             with self._bus.isolating(middleware, "closed"):
                 middleware.closed(session)
+                if deleted:
+                    middleware.deleted(session.id)
 
     async def _live(self, task_status: trio.TaskStatus[Life]) -> None:
         launch = self._launch()
         for middleware in self.chain:
             with self._bus.isolating(middleware, "launch"):
                 launch = _expect(Launch, await middleware.launch(launch))
+        write(self._view, launch=launch)
         self._last_lines.clear()
         async with (
             self._spawn(launch) as process,

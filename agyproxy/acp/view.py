@@ -14,6 +14,7 @@ import trio
 
 from agyproxy.acp.parts import AvailableCommand, ConfigOption, Mode, ToolCallFields
 from agyproxy.acp.requests import Initialize, InitializeResult, OpenSession, Prompt
+from agyproxy.transports.launch import Launch
 
 _State = TypeVar("_State")
 
@@ -142,6 +143,8 @@ class View:
     agent: InitializeResult = attrs.Factory(lambda: InitializeResult(protocol_version=0))
     #: The version that the editor was told.
     protocol_version: int = 1
+    #: How the agent was last started.
+    launch: Launch = attrs.Factory(lambda: Launch(()))
     sessions: Mapping[str, Session] = attrs.Factory(dict)
 
     def _enter(self, session_id: str) -> Session:

@@ -1,11 +1,23 @@
-"""Finding, installing and launching Google's programs."""
+"""Finding, installing and launching Google's programs, and what fixes need to know of them."""
 
+from agyproxy.antigravity import phrases
+from agyproxy.antigravity.home import gemini_home
 from agyproxy.antigravity.identity import (
     KernelFix,
     is_antigravity,
     is_cli,
     is_kernel,
     is_stream_json,
+    kernel_version,
 )
 
-__all__ = ["KernelFix", "is_antigravity", "is_cli", "is_kernel", "is_stream_json"]
+__all__ = [
+    "KernelFix",
+    "gemini_home",
+    "is_antigravity",
+    "is_cli",
+    "is_kernel",
+    "is_stream_json",
+    "kernel_version",
+    "phrases",
+]

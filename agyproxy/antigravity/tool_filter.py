@@ -6,17 +6,15 @@ back even after a kill.
 """
 
 import contextvars
-import os
 import re
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Self
 
 import attrs
 import orjson
 
-from agyproxy.acp.requests import InitializeResult, OpenSession, OpenSessionResult
+from agyproxy.acp.requests import OpenSession, OpenSessionResult
 from agyproxy.acp.view import Session, View
+from agyproxy.antigravity.home import gemini_home
 from agyproxy.bus import JSON, Forward
 from agyproxy.records import SessionRecords
 
@@ -24,12 +22,6 @@ from agyproxy.records import SessionRecords
 _META_KEYS = ("antigravity", "agy")
 _LISTS = ("enabledTools", "disabledTools")
 _RECORDS = SessionRecords("tool-filter")
-
-
-def kernel_version(agent: InitializeResult) -> tuple[int, ...]:
-    """The kernel's release, or () for the first ones, which give a build's name instead."""
-    found = re.search(r"(\d+)\.(\d+)\.(\d+)", agent.version)
-    return tuple(map(int, found.groups())) if found else ()
 
 
 @attrs.frozen
@@ -113,13 +105,10 @@ _opening = contextvars.ContextVar[_Opening]("opening")
 
 
 class SavedFilters:
-    """The filters of a kernel that runs with the environment `env`."""
+    """The filters of the kernel in `view`."""
 
-    def __init__(self, view: View, env: Mapping[str, str]) -> None:
+    def __init__(self, view: View) -> None:
         self._view = view
-        named = env.get("GEMINI_HOME") or os.environ.get("GEMINI_HOME")
-        #: The kernel's `GEMINI_HOME`.
-        self.home = Path(os.path.expanduser(named or "~/.gemini"))
 
     async def open(
         self,
@@ -199,7 +188,12 @@ class SavedFilters:
         if not re.fullmatch(r"[\w-]+", session_id):
             return None
         try:
-            path = self.home / "antigravity-acp" / "conversations" / f"{session_id}.meta"
+            path = (
+                gemini_home(self._view.launch.env)
+                / "antigravity-acp"
+                / "conversations"
+                / f"{session_id}.meta"
+            )
             meta = orjson.loads(path.read_bytes())
         except (OSError, ValueError):
             return None

@@ -1,5 +1,6 @@
 """The base of middleware that forbids tools: which tool a call is, and how it is stopped."""
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import Any, Self
@@ -9,22 +10,19 @@ import attrs
 from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.parts import ToolCallFields, dig
 from agyproxy.acp.requests import (
-    EDITOR,
     CreateTerminal,
-    DeleteSession,
-    Done,
     OpenSession,
     OpenSessionResult,
     PermissionResult,
+    ReadTextFile,
     RequestPermission,
     WriteTextFile,
 )
 from agyproxy.acp.updates import ToolCall, ToolUpdate
 from agyproxy.acp.view import Session, Turn
-from agyproxy.antigravity.identity import is_kernel
-from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter, kernel_version
-from agyproxy.bus import Forward, Model, Request, RpcError, on
-from agyproxy.transports.launch import Launch
+from agyproxy.antigravity.identity import is_kernel, kernel_version
+from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
+from agyproxy.bus import Forward, RpcError, on
 
 #: The built-in tools, each with its other names. The kernel shows a new file as `edit_file`, and
 #: `create_file` can overwrite, so those two count as one.
@@ -141,14 +139,6 @@ class _Calls(dict[str, Call]):
     """A session's latest calls, by id."""
 
 
-@attrs.frozen(kw_only=True, slots=False)
-class ReadTextFile(Request[Model]):
-    method = "fs/read_text_file"
-    toward = EDITOR
-
-    session_id: str
-
-
 class ToolGuard(Middleware):
     """Denies the permission requests, file access and terminals of the tools that `forbids`
     names, and cancels the turn if one of them starts anyway. This works on any agent.
@@ -159,7 +149,6 @@ class ToolGuard(Middleware):
     place = Place.SESSION
     #: The subject of what the user is told: "Plan mode".
     rule: str
-    filters: SavedFilters
 
     def watches(self, session: Session) -> bool:
         """Whether anything is forbidden in this session."""
@@ -169,9 +158,9 @@ class ToolGuard(Middleware):
         """Asked only about a session that is watched."""
         raise NotImplementedError
 
-    async def launch(self, launch: Launch) -> Launch:
-        self.filters = SavedFilters(self.view, launch.env)
-        return launch
+    @functools.cached_property
+    def filters(self) -> SavedFilters:
+        return SavedFilters(self.view)
 
     def without(self, *tools: str) -> ToolFilter:
         """The filter that turns these built-in tools off, by the names that this kernel knows."""
@@ -275,8 +264,5 @@ class ToolGuard(Middleware):
             raise self.refusal(f"does not allow {request.method}")
         return await forward(request)
 
-    @on
-    async def delete(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
-        result = await forward(request)
-        self.filters.forget(request.session_id)
-        return result
+    def deleted(self, session_id: str) -> None:
+        self.filters.forget(session_id)

@@ -97,28 +97,34 @@ class Bus:
         try:
             await middleware.start()
         except Exception as error:
-            if middleware.guard:
-                reason = f"The guard {middleware.name!r} can't start: {describe(error)}"
-                raise UserError(reason) from error
-            stage.fault("start", error)
-            stage.broken = True
-            self._chain.forget_routes()
+            self._leave_out(stage, "start", error)
         else:
             if type(middleware).run is not Middleware.run:
                 stage.start_soon(middleware.run)
 
-    def _catalogue(self, toward: Side) -> dict[str, type[Message]]:
+    def _leave_out(self, stage: Stage, where: str, error: Exception) -> None:
+        if stage.middleware.guard:
+            reason = f"The guard {stage.middleware.name!r} can't start: {describe(error)}"
+            raise UserError(reason) from error
+        stage.fault(where, error)
+        stage.broken = True
+        self._chain.forget_routes()
+
+    def _catalogue(self, toward: Side) -> dict[str | None, type[Message]]:
         """The class for each topic that travels toward a side."""
-        handlers = self._chain.ways[toward].handlers
-        named = [kind for handler in handlers for kind in handler.accepts]
-        kinds: dict[str, type[Message]] = {}
-        for kind in (*self._chain.protocol.messages, *named):
-            topic = kind.topic()
-            if topic and kind.toward is toward and kinds.setdefault(topic, kind) is not kind:
-                raise MiddlewareError(
-                    f"{kind.__module__}.{kind.__name__} and {kinds[topic].__module__}."
-                    f"{kinds[topic].__name__} both stand for {topic}; use the same class in both"
-                )
+        kinds = {
+            kind.topic(): kind
+            for kind in self._chain.protocol.messages
+            if kind.topic() and kind.toward is toward
+        }
+        for handler in self._chain.ways[toward].handlers:
+            for kind in handler.accepts:
+                topic = kind.topic()
+                if topic and kind.toward is toward and kinds.setdefault(topic, kind) is not kind:
+                    other = f"{kinds[topic].__module__}.{kinds[topic].__name__}"
+                    mistake = f"{kind.__name__} and {other} both stand for {topic}"
+                    mistake += "; use the same class in both"
+                    self._leave_out(handler.stage, handler.name, MiddlewareError(mistake))
         return kinds
 
 

@@ -174,6 +174,10 @@ class Protocol:
         """Whether to send the `cancellation` when nobody waits for `request` any more."""
         return True
 
+    def join(self, first: Frame, lines: Sequence[bytes], following: int) -> tuple[Frame, int]:
+        """One frame that stands for `first` and some `lines` from `following` on, and how many."""
+        return first, 0
+
     def untyped(self, frame: Frame, toward: Side) -> Message:
         kind = UntypedRequest if "id" in frame.body else UntypedNotification
         return kind.arriving(frame, toward)

@@ -9,6 +9,9 @@ from agyproxy.bus.messages import Side
 class Observer:
     """Sees every message and every edit. Override what you need; nothing here may raise."""
 
+    #: Whether it must see each message alone, never a burst that the protocol has joined.
+    sees_each_message = True
+
     def connected(self, side: Side) -> None:
         """A new peer took its place at `side`. Its ids start afresh."""
 

@@ -44,7 +44,7 @@ class Reader:
         self,
         chain: Chain,
         link: Link,
-        kinds: Mapping[str, type[Message]],
+        kinds: Mapping[str | None, type[Message]],
         stray: Callable[[bytes], None] | None,
     ) -> None:
         self._chain = chain
@@ -52,6 +52,7 @@ class Reader:
         self._way = chain.ways[link.side.other]
         self._kinds = kinds
         self._stray = stray
+        self._joins = not (chain.observer and chain.observer.sees_each_message)
         self._ahead: requests.Errand | None = None
         self._handshake: requests.Errand | None = None
 
@@ -84,7 +85,9 @@ class Reader:
         self._chain.read_at = trio.current_time()
         far = self._way.link
         far.gather()
-        for line in lines:
+        following = 0
+        while following < len(lines):
+            line, following = lines[following], following + 1
             if (self._ahead and self._ahead.moving) or self._handshake:
                 far.flush()
                 await self._let_ahead()
@@ -92,7 +95,11 @@ class Reader:
                 self._chain.read_at = trio.current_time()
                 far.gather()
             try:
-                self._dispatch(parse(line))
+                frame = parse(line)
+                if self._joins and following < len(lines):
+                    frame, joined = self._chain.protocol.join(frame, lines, following)
+                    following += joined
+                self._dispatch(frame)
             except Unreadable as problem:
                 self._refuse(line, problem)
             parse = parse_rest

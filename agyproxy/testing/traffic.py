@@ -23,6 +23,9 @@ class Crossing:
 
 
 class Traffic(Observer):
+    # Tests should run as production does.
+    sees_each_message = False
+
     def __init__(self) -> None:
         self.crossings: list[Crossing] = []
         #: What each middleware raised.

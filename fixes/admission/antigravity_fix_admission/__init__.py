@@ -19,6 +19,7 @@ from agyproxy import (
     on,
     option,
 )
+from agyproxy.antigravity import phrases
 
 if TYPE_CHECKING:
     from antigravity_fix_admission.usher import Usher
@@ -52,6 +53,7 @@ class Admission(Middleware):
     """Queue the turns of all agyproxy processes that share a folder. Off until enabled."""
 
     guard = True
+    chunks_kept_apart = phrases.OPENINGS
     # Their follow-up prompts belong to a turn that has its seat.
     before = ("tool-calls", "tasks", "loops", "empty-turns")
 

@@ -20,7 +20,7 @@ from agyproxy import (
     Update,
     UserError,
 )
-from agyproxy.antigravity import is_kernel
+from agyproxy.antigravity import is_kernel, phrases
 from antigravity_fix_admission import ledger
 from antigravity_fix_admission.queue import Limits, Queue, Ticket, Wait
 
@@ -35,8 +35,6 @@ _SECONDS_BETWEEN_NOTICES = 10
 _SECONDS_TO_SETTLE = 60
 
 _OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
-#: How the kernel's failures begin where nothing has turned them into errors.
-_FAILURES = ("Agent execution ", "Encountered retryable error", "This model is currently")
 
 
 @attrs.define(eq=False, repr=False)
@@ -148,7 +146,7 @@ class Usher:
             if error.detail("kind") == "capacity" or _is_overload(f"{error} {error.data}"):
                 self._cool(model)
             raise
-        if seat.last_text.startswith(_FAILURES) and _is_overload(seat.last_text):
+        if seat.last_text.startswith(phrases.FAILURES) and _is_overload(seat.last_text):
             self._cool(model)
         return result
 

@@ -1,7 +1,5 @@
 """The kernel answers a cancel with internal text, late, or not at all."""
 
-import re
-
 import attrs
 import trio
 
@@ -19,15 +17,8 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, phrases
 
-_LEAK = (
-    r"(?:context canceled(?: by user)?"
-    r"|The request was cancelled by the client\."
-    r"|Trajectory was cancelled\."
-    r'|Policy "\w+" dynamic eval failed: context canceled.*'
-    r"|\s)+"
-)
 _CANCELLED = PromptResult(stop_reason="cancelled")
 
 
@@ -91,9 +82,10 @@ class CancelFix(KernelFix):
 
     @on
     def drop_leak(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
-        session = self.session(chunk)
-        if session.state(_Prompts).stopping and session.busy and chunk.text.strip():
-            return None if re.fullmatch(_LEAK, chunk.text, re.DOTALL) else chunk
+        if phrases.is_cancel_text(chunk.text):
+            session = self.session(chunk)
+            if session.state(_Prompts).stopping and session.busy:
+                return None
         return chunk
 
     @on

@@ -19,8 +19,8 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix
-from antigravity_fix_empty_turns.run import COMPLAINT, Run, asks_for_silence, is_logged_complaint
+from agyproxy.antigravity import KernelFix, phrases
+from antigravity_fix_empty_turns.run import Run, asks_for_silence, is_logged_complaint
 
 _REPLY = (
     "Your turn ended without a reply to the user. If their request is not yet met, go on with "
@@ -143,13 +143,13 @@ class EmptyTurns(KernelFix):
     @on
     def text(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
         text, runs = chunk.text, self._runs.get(chunk.session_id, ())
-        if runs and text.startswith(COMPLAINT):
+        if runs and text.startswith(phrases.EMPTY_OUTPUT):
             self._complains_in_chat = True
             runs[0].complaints += 1
             self._stop_retries(chunk.session_id, runs[0], runs[0].complaints)
             return None
         for run in runs:
-            if run.is_cancel_text(text):
+            if run.stopped and phrases.is_cancel_text(text):
                 return None
             if text and not text.isspace():
                 run.replied, run.last_text = True, text

@@ -4,12 +4,8 @@ import re
 
 import attrs
 
-#: The engine says this each time that it asks the model again, which it does without limit.
-COMPLAINT = (
-    'Model produced invalid output. ("model output error: model output must contain either '
-    "output text or tool calls"
-)
-_CANCEL_TEXT = r"(?:context canceled|The request was cancelled by the client\.|\s)+"
+from agyproxy.antigravity import phrases
+
 _ENGINE_CONTINUED = r"exceeded the (?:maximum )?output token limit"
 _SILENCE = (
     r"\b(?:do not|don['\u2019]?t|no need to|never) "
@@ -39,9 +35,6 @@ class Run:
         self.shown = True
         self.complaints = self.logged_complaints = 0
 
-    def is_cancel_text(self, text: str) -> bool:
-        return self.stopped and bool(re.fullmatch(_CANCEL_TEXT, text))
-
     @property
     def can_continue(self) -> bool:
         """Whether more can come after `max_tokens`.
@@ -57,6 +50,6 @@ def asks_for_silence(prompt: str) -> bool:
 
 def is_logged_complaint(line: str) -> bool:
     # Anchored, since other lines quote the conversation.
-    return COMPLAINT in line[:400] and bool(
+    return phrases.EMPTY_OUTPUT in line[:400] and bool(
         re.match(r"(?:W\d{4} [^\]]*\] |WARNING:[\w.]+:)System step error \(HTTP 0\): Model", line)
     )

@@ -13,14 +13,13 @@ from agyproxy import (
     UsageUpdate,
     on,
 )
-from agyproxy.antigravity import KernelFix
-from antigravity_fix_errors.failures import OPENINGS, RETRYING, Failure, recognise
+from agyproxy.antigravity import KernelFix, phrases
+from antigravity_fix_errors.failures import Failure, recognise
 
 __all__ = ["Errors", "Failure", "recognise"]
 
 #: The answer follows a failure within milliseconds. If it doesn't, the user gets to see the text.
 _SECONDS_TO_HOLD = 2
-_LEAD_INS = (":", "`", '"', "“", ">")
 
 
 @attrs.define(eq=False, repr=False)
@@ -67,10 +66,10 @@ class Errors(KernelFix):
             if chunk.text.strip():
                 ending.suspect = None
         previous, ending.last_text = ending.last_text, chunk.text
-        if chunk.text.startswith(OPENINGS) and session.turn and (failure := recognise(chunk.text)):
+        if session.turn and (failure := recognise(chunk.text)):
             ending.suspect, ending.counted = failure, False
-            ending.introduced = previous.rstrip().endswith(_LEAD_INS)
-            if chunk.text.startswith(RETRYING) and not ending.introduced:
+            ending.introduced = phrases.introduces_quotation(previous)
+            if chunk.text.startswith(phrases.RETRYING) and not ending.introduced:
                 self.tell(session.id, f"Retrying. {failure.to_error().message}", "warning")
             else:
                 self.hold(chunk, at_most=_SECONDS_TO_HOLD)

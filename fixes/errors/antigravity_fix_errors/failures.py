@@ -6,22 +6,9 @@ from typing import Literal
 import attrs
 
 from agyproxy import RpcError
+from agyproxy.antigravity import phrases
 
 Kind = Literal["quota", "capacity", "model", "mcp", "engine_lost"]
-
-#: The engine says this before it tries again. It is a failure only if nothing follows.
-RETRYING = "Encountered retryable error from model provider:"
-#: The kernel sends a failure as one chunk, which starts with one of these.
-OPENINGS = (
-    "Agent execution error: ",
-    "Agent execution terminated due to error",
-    "Agent connection was lost and could not be re-established: ",
-    "Usage Limit Reached\n",
-    "The MCP server '",
-    "API key not valid. Please pass a valid API key",
-    "This model is currently experiencing high demand",
-    RETRYING,
-)
 
 # The first match wins.
 _KINDS: tuple[tuple[Kind, str], ...] = (
@@ -59,7 +46,7 @@ class Failure:
 
 def recognise(text: str) -> Failure | None:
     """The failure that a chunk reports, if it reads like one."""
-    if not text.startswith(OPENINGS):
+    if not text.startswith(phrases.FAILURES):
         return None
     # This answers a prompt that overlapped another. Nothing was lost, and that prompt still runs.
     if "Concurrent receive_steps()" in text:

@@ -5,12 +5,9 @@ import enum
 import attrs
 
 from agyproxy import Prompt, RpcError
-from antigravity_fix_errors.failures import OPENINGS, Failure, recognise
+from agyproxy.antigravity import phrases
+from antigravity_fix_errors import Failure, recognise
 from antigravity_fix_hangs.telemetry import DONE_CH
-
-_LEAD_INS = (":", "`", '"', "“", ">")
-#: The engine is still trying, and may well succeed.
-_RETRYING = "Encountered retryable error"
 
 
 class Trouble(enum.Enum):
@@ -48,7 +45,7 @@ class Evidence:
 
     def saw_text(self, text: str) -> bool:
         """Take a chunk of the reply into account. True if it reads like a fatal message."""
-        if text.startswith(OPENINGS) and (failure := self._failure_in(text)):
+        if text.startswith(phrases.FAILURES) and (failure := self._failure_in(text)):
             self.failure = failure
             return True
         if text and not text.isspace():
@@ -110,5 +107,5 @@ class Evidence:
         return None
 
     def _failure_in(self, text: str) -> Failure | None:
-        quoted = self.last_text.rstrip().endswith(_LEAD_INS) or text.strip() in self.prompt.text
-        return None if quoted or text.startswith(_RETRYING) else recognise(text)
+        quoted = phrases.introduces_quotation(self.last_text) or text.strip() in self.prompt.text
+        return None if quoted or text.startswith(phrases.RETRYING) else recognise(text)

@@ -3,7 +3,7 @@
 import attrs
 
 from agyproxy import Forward, Place, Prompt, PromptResult, RpcError, on, option
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, gemini_home
 from antigravity_fix_long_prompts.blocks import size_of
 
 
@@ -37,7 +37,7 @@ class LongPrompts(KernelFix):
         kept, excess = split(request.prompt, limit)
         try:
             # Not in a thread: while that ran, a later message could overtake the prompt.
-            path = save(request.session_id, excess)
+            path = save(gemini_home(self.view.launch.env), request.session_id, excess)
         except OSError as error:
             raise RpcError(
                 f"This message was not sent: it is over Antigravity's limit of {limit:,} bytes, "

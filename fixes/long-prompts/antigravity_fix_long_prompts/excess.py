@@ -1,7 +1,6 @@
 """Choosing what to move out of a prompt, and where to keep it."""
 
 import hashlib
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,12 +51,11 @@ def _head(text: str, room: int) -> str:
     return text[: text.rfind("\n", fitting // 2, fitting) + 1 or fitting]
 
 
-def save(session_id: str, text: str) -> Path:
+def save(home: Path, session_id: str, text: str) -> Path:
     """Write to the kernel's own folder for the session, which is deleted along with it."""
     if not re.fullmatch(r"[\w-]+", session_id):
         raise OSError("the session's id is no folder name")
-    home = os.path.abspath(os.path.expanduser(os.environ.get("GEMINI_HOME") or "~/.gemini"))
-    folder = private_dir(Path(home, "antigravity-acp", "brain", session_id, "long-prompts"))
+    folder = private_dir(home / "antigravity-acp" / "brain" / session_id / "long-prompts")
     data = text.encode(errors="replace")
     # Named by content, so that a prompt that is sent again adds no second file.
     path = folder / f"{hashlib.sha256(data).hexdigest()[:16]}.txt"

@@ -1,6 +1,6 @@
 """The kernel lets the model repeat the same tool calls without end."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -9,18 +9,19 @@ from agyproxy import (
     AgentMessageChunk,
     Cancel,
     Forward,
+    Model,
     PermissionResult,
     Prompt,
     PromptResult,
+    ReadTextFile,
     RequestPermission,
     ToolUpdate,
     Turn,
-    UntypedRequest,
-    dig,
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import phrases
+from antigravity_fix_sqlite import StorageFix, UnreadableError
 
 if TYPE_CHECKING:
     from antigravity_fix_loops.calls import Calls
@@ -32,7 +33,6 @@ _STEERING = (
     "results. Do not make them again. Use the results that you have, try a different approach, or "
     "tell the user what is blocking you."
 )
-_CANCEL_TEXTS = ("context canceled", "The request was cancelled by the client.")
 #: Commands or MCP calls that come this slowly may be polling.
 _SECONDS_PER_POLL = 5
 #: The database can be a row behind the frames, so it gets this many more calls to settle a doubt.
@@ -54,7 +54,7 @@ class _Run:
     dialogs: set[trio.CancelScope] = attrs.Factory(set)
 
 
-class Loops(KernelFix):
+class Loops(StorageFix):
     """Stop tool calls that repeat without progress, and steer the model once."""
 
     after = ("tool-calls", "tasks")
@@ -101,16 +101,15 @@ class Loops(KernelFix):
 
     @on
     async def editor_read(
-        self, request: UntypedRequest, forward: Forward[UntypedRequest, Any]
-    ) -> Any:
+        self, request: ReadTextFile, forward: Forward[ReadTextFile, Model]
+    ) -> Model:
         # A read through the editor gets no result in its tool call, so this is the only sign of it.
         result = await forward(request)
-        run = self._runs.get(str(dig(request.params, "sessionId")))
-        if run and request.method == "fs/read_text_file":
+        if run := self._runs.get(request.session_id):
             from antigravity_fix_loops.actions import other_call
 
-            action = other_call(request.method, request.params, result, exact=True)
-            title = f"Read {request.params.get('path')}"
+            action = other_call(request.method, request.raw, result.raw, exact=True)
+            title = f"Read {request.path}"
             if loop := self._calls(run).add(action._replace(title=title), None):
                 self._suspect(run, loop, in_subagent=False)
         return result
@@ -123,7 +122,7 @@ class Loops(KernelFix):
     @on
     def hide_own_cancel(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
         run = self._runs.get(chunk.session_id)
-        if run and run.stopped and chunk.text in (*_CANCEL_TEXTS, "".join(_CANCEL_TEXTS)):
+        if run and run.stopped and phrases.is_cancel_text(chunk.text):
             return None
         return chunk
 
@@ -185,9 +184,8 @@ class Loops(KernelFix):
 
     async def _examine_database(self, session_id: str) -> "Findings | None":
         from antigravity_fix_loops.stored import examine
-        from antigravity_fix_sqlite import Conversation, UnreadableError
 
-        if not (conversation := Conversation.of(session_id)):
+        if not (conversation := self.conversation(session_id)):
             return None
         repeats, rounds = self.options.repeats, self.options.rounds
         try:

@@ -11,7 +11,6 @@ from agyproxy import (
     INVALID_PARAMS,
     ConfigOptionUpdate,
     CurrentModeUpdate,
-    DeleteSession,
     Done,
     Forward,
     OpenSession,
@@ -26,7 +25,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity
+from agyproxy.antigravity import gemini_home, is_antigravity
 from agyproxy.antigravity.tool_filter import NO_FILTER
 from agyproxy.antigravity.tool_guard import Tool, ToolGuard
 from agyproxy.records import SessionRecords
@@ -83,7 +82,7 @@ class ModesFix(ToolGuard):
         """An agent with a plan mode of its own keeps the plan in its folder for the session."""
         if session.state(SessionModes).adds_plan:
             return False
-        for home in (self.filters.home, os.path.expanduser("~/.gemini")):
+        for home in (gemini_home(self.view.launch.env), os.path.expanduser("~/.gemini")):
             for app in ("antigravity-cli", "antigravity-acp"):
                 folder = os.path.realpath(Path(home, app, "brain", session.id))
                 if Path(os.path.realpath(path)).is_relative_to(folder):
@@ -201,8 +200,6 @@ class ModesFix(ToolGuard):
                 request = request.appending(_NOTE)
         return await forward(request)
 
-    @on
-    async def forget(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
-        result = await forward(request)
-        _RECORDS.write(request.session_id, {})
-        return result
+    def deleted(self, session_id: str) -> None:
+        super().deleted(session_id)
+        _RECORDS.write(session_id, {})

@@ -13,7 +13,6 @@ from agyproxy import (
     AvailableCommandsUpdate,
     ContentBlock,
     Forward,
-    Launch,
     Middleware,
     OpenSession,
     OpenSessionResult,
@@ -24,7 +23,7 @@ from agyproxy import (
     as_note,
     on,
 )
-from agyproxy.antigravity import is_antigravity, is_kernel
+from agyproxy.antigravity import gemini_home, is_antigravity, is_kernel
 
 if TYPE_CHECKING:
     from antigravity_fix_skills.search import Search
@@ -55,15 +54,10 @@ class Skills(Middleware):
     before = ("system-prompt", "mcp", "history")
 
     def __init__(self) -> None:
-        self._gemini_home: str | None = None
         self._reported: set[tuple[Path, str]] = set()
 
     def applies(self) -> bool:
         return is_antigravity(self.view.agent) and self.view.protocol_version == 1
-
-    async def launch(self, launch: Launch) -> Launch:
-        self._gemini_home = launch.env.get("GEMINI_HOME") or os.environ.get("GEMINI_HOME")
-        return launch
 
     @on
     async def open(
@@ -125,7 +119,7 @@ class Skills(Middleware):
     def _search(self, session: Session) -> "Search":
         from antigravity_fix_skills.search import Search
 
-        gemini = Path(os.path.expanduser(self._gemini_home or "~/.gemini"))
+        gemini = gemini_home(self.view.launch.env)
         return Search(_workspaces(session), Path(os.path.expanduser("~")), gemini)
 
     def _report(self, session: Session, problems: list[str]) -> None:

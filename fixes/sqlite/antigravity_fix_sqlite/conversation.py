@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import trio
 
+from agyproxy.antigravity import gemini_home
+
 if TYPE_CHECKING:
     from antigravity_fix_sqlite.reader import Reader
     from antigravity_fix_sqlite.steps import Step
@@ -30,8 +32,7 @@ class UnknownLayoutError(UnreadableError):
 
 def conversations_dir(env: Mapping[str, str] = os.environ) -> Path:
     """Where a kernel that runs with the environment `env` keeps its databases."""
-    home = Path(os.path.expanduser(env.get("GEMINI_HOME") or "~/.gemini"))
-    return home / "antigravity-acp" / "conversations"
+    return gemini_home(env) / "antigravity-acp" / "conversations"
 
 
 class Conversation:

@@ -1,7 +1,7 @@
 """Repairing a session before the kernel opens it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +9,6 @@ import trio
 
 from agyproxy import (
     Forward,
-    Launch,
     NewSession,
     OpenSession,
     OpenSessionResult,
@@ -32,15 +31,9 @@ _News = tuple[str, Literal["info", "warning"]]
 class StorageFix(KernelFix):
     """A fix that reads the databases of the kernel that it stands in front of."""
 
-    _kernel_env: Mapping[str, str] = os.environ
-
-    async def launch(self, launch: Launch) -> Launch:
-        self._kernel_env = launch.env
-        return launch
-
     def conversation(self, session_id: str) -> Conversation | None:
         """None unless the session has a database."""
-        conversation = Conversation.of(session_id, conversations_dir(self._kernel_env))
+        conversation = Conversation.of(session_id, conversations_dir(self.view.launch.env))
         return conversation if conversation and os.path.isfile(conversation.path) else None
 
 
@@ -70,7 +63,7 @@ class SqliteFix(StorageFix):
                 self.tell(session_id, *news)
 
     def _note(self, note: Callable[[Path], None], session_id: str) -> None:
-        if conversation := Conversation.of(session_id, conversations_dir(self._kernel_env)):
+        if conversation := Conversation.of(session_id, conversations_dir(self.view.launch.env)):
             try:
                 note(conversation.path)
             except (OSError, UserError) as error:

@@ -8,8 +8,6 @@ import attrs
 
 from agyproxy import (
     INVALID_PARAMS,
-    DeleteSession,
-    Done,
     Forward,
     Initialize,
     InitializeResult,
@@ -146,11 +144,8 @@ class SystemPrompt(Middleware):
             state.save(request.session_id)
         return result
 
-    @on
-    async def forget(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
-        result = await forward(request)
-        _RECORDS.write(request.session_id, {})
-        return result
+    def deleted(self, session_id: str) -> None:
+        _RECORDS.write(session_id, {})
 
 
 def _takes_field(agent: InitializeResult) -> bool:

@@ -1,7 +1,6 @@
 """Subagents, background commands and timers hold a turn open, and the kernel shows none of them."""
 
 import contextlib
-import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -23,7 +22,8 @@ from agyproxy import (
     UsageUpdate,
     on,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import phrases
+from antigravity_fix_sqlite import StorageFix, UnreadableError
 
 if TYPE_CHECKING:
     from antigravity_fix_tasks.board import Board
@@ -31,14 +31,6 @@ if TYPE_CHECKING:
 
 #: The seconds between looks at the database. They grow with the length of a silence.
 _SOONEST, _LATEST = 1, 30
-#: What the kernel says in the model's voice when a turn fails, where no other fix has removed it.
-_FAILURES = (
-    "Agent execution error: ",
-    "Agent connection was lost ",
-    "Usage Limit Reached",
-    "context canceled",
-    "The request was cancelled by the client.",
-)
 
 
 @attrs.define(eq=False, repr=False)
@@ -59,7 +51,7 @@ class _Watch:
     shown: Sequence[JSON] = attrs.Factory(list)
 
 
-class Tasks(KernelFix):
+class Tasks(StorageFix):
     """Show subagents, background commands and timers as a live plan."""
 
     after = ("tool-calls",)
@@ -104,7 +96,7 @@ class Tasks(KernelFix):
     def speech(self, chunk: AgentMessageChunk | AgentThoughtChunk) -> None:
         watch = self._watches.get(chunk.session_id)
         if watch and (board := watch.board) and (board.commands or board.tasks):
-            watch.failed = chunk.text.startswith(_FAILURES)
+            watch.failed = chunk.text.startswith(phrases.OPENINGS)
             if board.commands and not (watch.failed or watch.turn.cancelled):
                 known = len(board.tasks)
                 board.model_spoke()
@@ -156,14 +148,10 @@ class Tasks(KernelFix):
         return watch.reading
 
     def _has_database(self, watch: _Watch) -> bool:
-        if watch.rows is None:
-            from antigravity_fix_sqlite import Conversation
+        if watch.rows is None and (conversation := self.conversation(watch.turn.session.id)):
+            from antigravity_fix_tasks.rows import Rows
 
-            conversation = Conversation.of(watch.turn.session.id)
-            if conversation and os.path.exists(conversation.path):
-                from antigravity_fix_tasks.rows import Rows
-
-                watch.rows = Rows(conversation, _board(watch), watch.started)
+            watch.rows = Rows(conversation, _board(watch), watch.started)
         return watch.rows is not None
 
     def _publish(self, watch: _Watch) -> None:
@@ -183,8 +171,6 @@ def _board(watch: _Watch) -> "Board":
 
 
 async def _read(watch: _Watch) -> None:
-    from antigravity_fix_sqlite import UnreadableError
-
     # Without the database, the frames still show commands and subagents.
     with contextlib.suppress(UnreadableError):
         if watch.rows:

@@ -6,8 +6,6 @@ from typing import Any
 import attrs
 
 from agyproxy import (
-    DeleteSession,
-    Done,
     Forward,
     Initialize,
     InitializeResult,
@@ -24,8 +22,8 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity, is_kernel, is_stream_json
-from agyproxy.antigravity.tool_filter import NO_FILTER, ToolFilter, kernel_version
+from agyproxy.antigravity import is_antigravity, is_kernel, is_stream_json, kernel_version
+from agyproxy.antigravity.tool_filter import NO_FILTER, ToolFilter
 from agyproxy.antigravity.tool_guard import BUILT_IN, Tool, ToolGuard
 from agyproxy.errors import unknown
 from agyproxy.records import SessionRecords
@@ -216,11 +214,9 @@ class ToolPolicy(ToolGuard):
             request, policy.note = request.appending(policy.note), None
         return await forward(request)
 
-    @on
-    async def forget(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
-        result = await forward(request)
-        _RECORDS.write(request.session_id, {})
-        return result
+    def deleted(self, session_id: str) -> None:
+        super().deleted(session_id)
+        _RECORDS.write(session_id, {})
 
     @on
     async def correlate(

@@ -1,0 +1,45 @@
+"""What the kernel itself says in the model's voice. It sends each such text as one chunk."""
+
+import re
+
+#: The engine says this before it tries again. It is a failure only if nothing follows.
+RETRYING = "Encountered retryable error from model provider:"
+#: The engine says this each time that it asks the model again, which it does without limit.
+EMPTY_OUTPUT = (
+    'Model produced invalid output. ("model output error: model output must contain either '
+    "output text or tool calls"
+)
+#: How the report of a failed turn starts.
+FAILURES = (
+    "Agent execution error: ",
+    "Agent execution terminated due to error",
+    "Agent connection was lost and could not be re-established: ",
+    "Usage Limit Reached\n",
+    "The MCP server '",
+    "API key not valid. Please pass a valid API key",
+    "This model is currently experiencing high demand",
+    RETRYING,
+)
+_CANCELLATIONS = (
+    "context canceled by user",
+    "context canceled",
+    "The request was cancelled by the client.",
+    "Trajectory was cancelled.",
+)
+_CANCELLED_POLICY = r'Policy "\w+" dynamic eval failed: context canceled.*'
+
+#: How any of these texts starts.
+OPENINGS = (*FAILURES, EMPTY_OUTPUT, *_CANCELLATIONS, 'Policy "')
+
+
+def is_cancel_text(text: str) -> bool:
+    """Whether a chunk is nothing but what the kernel says after a cancel."""
+    if not text.startswith(OPENINGS):
+        return False
+    phrase = "|".join([*map(re.escape, _CANCELLATIONS), _CANCELLED_POLICY])
+    return bool(re.fullmatch(rf"(?:(?:{phrase})\s*+)++", text, re.DOTALL))
+
+
+def introduces_quotation(text: str) -> bool:
+    """Whether what follows this text is likely a quotation, and so not the kernel's own."""
+    return text.rstrip().endswith((":", "`", '"', "“", ">"))

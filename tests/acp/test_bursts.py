@@ -1,0 +1,79 @@
+"""Chunks that arrive together may pass as one, and nobody is the worse for it."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agyproxy import AgentMessageChunk, Middleware, on
+from agyproxy.testing import ScriptedAgent, on_mock_clock, simulate
+
+
+class Sees(Middleware):
+    def __init__(self):
+        self.texts = []
+
+    @on
+    def chunk(self, chunk: AgentMessageChunk) -> None:
+        self.texts.append(chunk.text)
+
+
+class SeesBursts(Sees):
+    chunks_kept_apart = ("Error",)
+
+
+async def turn_with(*middleware, play):
+    async with simulate(*middleware, agent=(agent := ScriptedAgent())) as editor:
+        reply = editor.prompt("hi")
+        prompt = await agent.next("session/prompt")
+        play(agent)
+        agent.end_turn(prompt)
+        await reply
+    return editor
+
+
+@pytest.mark.parametrize("others", [[], [Sees]])
+@on_mock_clock
+async def test_chunks_are_joined_only_if_every_handler_allows_it(others):
+    chunks, fix = ["a", "b", "Error: c", "d", "e"], SeesBursts()
+    await turn_with(fix, *(each() for each in others), play=lambda agent: agent.say(*chunks))
+    assert fix.texts == (chunks if others else ["ab", "Error: c", "de"])
+
+
+texts = st.text(st.sampled_from(['"', "\\", ",", "a", "é", "\n", "\ud83d", '"text":"']), max_size=5)
+extras = st.sampled_from([{}, {}, {"messageId": "m"}, {"_meta": {"text": "x"}}])
+
+
+@given(st.lists(st.tuples(texts, extras, st.sampled_from(["s1", "s1", "s2"])), max_size=8))
+@on_mock_clock
+async def test_the_handler_gets_all_of_the_text_and_the_editor_the_same_bytes(chunks):
+    def play(agent):
+        for text, extra, session in chunks:
+            content = {"type": "text", "text": text}
+            agent.update("agent_message_chunk", session, content=content, **extra)
+
+    editor = await turn_with(fix := SeesBursts(), play=play)
+    assert "".join(fix.texts) == "".join(text for text, _, _ in chunks)
+    assert editor.received_lines == [json.dumps(frame).encode() for frame in editor.agent.sent]
+
+
+@on_mock_clock
+async def test_a_changed_burst_is_one_valid_chunk():
+    class Shouts(Middleware):
+        chunks_kept_apart = ()
+
+        @on
+        def chunk(self, chunk: AgentMessageChunk) -> AgentMessageChunk:
+            return chunk.with_text(chunk.text.upper())
+
+    editor = await turn_with(Shouts(), play=lambda agent: agent.say("a", "b"))
+    assert [update["content"]["text"] for update in editor.seen().updates] == ["AB"]
+
+
+@on_mock_clock
+async def test_a_replay_is_never_joined():
+    async with simulate(fix := SeesBursts(), agent=(agent := ScriptedAgent())) as editor:
+        agent.say("One message.", "Another.")
+        await editor.idle()
+    assert fix.texts == ["One message.", "Another."]
