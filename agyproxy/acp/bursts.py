@@ -34,8 +34,8 @@ class BurstingAcp(Acp):
 
     def join(self, first: Frame, lines: Sequence[bytes], following: int) -> tuple[Frame, int]:
         apart = self._kept_apart
-        # Twins end alike, which is the cheapest thing to test.
-        if apart is None or not lines[following].endswith(first.line[-8:]):
+        # Twins start alike, which is the cheapest thing to test.
+        if apart is None or not lines[following].startswith(first.line[:64]):
             return first, 0
         is_update = first.body.get("method") == Update.method and "id" not in first.body
         kind = _STREAMED.get(self.topic(first.body)) if is_update else None

@@ -41,7 +41,9 @@ async def test_chunks_are_joined_only_if_every_handler_allows_it(others):
     assert fix.texts == (chunks if others else ["ab", "Error: c", "de"])
 
 
-texts = st.text(st.sampled_from(['"', "\\", ",", "a", "é", "\n", "\ud83d", '"text":"']), max_size=5)
+texts = st.lists(
+    st.sampled_from(['"', "\\", ",", "a", "é", "\n", "\ud83d", '"text":"']), max_size=5
+).map("".join)
 extras = st.sampled_from([{}, {}, {"messageId": "m"}, {"_meta": {"text": "x"}}])
 
 

@@ -58,7 +58,7 @@ async def test_problem_and_left_alone_when_off_all_turns_run_at_once(profile, fo
 
 def test_nothing_more_is_imported_when_off():
     code = (
-        "import sys, agyproxy, trio; before = set(sys.modules);"
+        "import sys, agyproxy.cli, trio; before = set(sys.modules);"
         "from antigravity_fix_admission import Admission; trio.run(Admission().start);"
         "print(*[m for m in set(sys.modules) - before if not m.startswith(('trio', 'sniffio'))])"
     )

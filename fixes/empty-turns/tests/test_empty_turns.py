@@ -2,11 +2,12 @@ import pytest
 import trio
 
 from agyproxy import Middleware, Place, Prompt, PromptResult, on
+from agyproxy.antigravity.phrases import EMPTY_OUTPUT
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_empty_turns import EmptyTurns
-from antigravity_fix_empty_turns.run import COMPLAINT, asks_for_silence
+from antigravity_fix_empty_turns.run import asks_for_silence
 
-LOGGED = f'System step error (HTTP 0): {COMPLAINT}, these cannot both be empty")'
+LOGGED = f'System step error (HTTP 0): {EMPTY_OUTPUT}, these cannot both be empty")'
 
 
 def kernel(*steps, **settings):
@@ -47,7 +48,7 @@ async def test_problem_a_turn_ends_normally_with_nothing_or_never():
         reply = editor.prompt("retry")
         await trio.sleep(20)
         assert reply.result is None
-        assert reply.text.count(COMPLAINT) > 100
+        assert reply.text.count(EMPTY_OUTPUT) > 100
 
 
 @pytest.mark.parametrize("first", [nothing, tool, say(" ", "\n"), retries])
