@@ -91,13 +91,12 @@ class Middleware(bus.Middleware):
     @property
     def turn(self) -> Turn:
         """The turn of the prompt that is being handled. Elsewhere, use `session(…).turn`."""
-        try:
-            return current_turn.get()
-        except LookupError:
-            raise bus.MiddlewareError(
-                f"{type(self).__name__} used self.turn outside a handler of Prompt; "
-                "use self.session(message).turn"
-            ) from None
+        if turn := current_turn.get(None):
+            return turn
+        raise bus.MiddlewareError(
+            f"{type(self).__name__} used self.turn outside a handler of Prompt; "
+            "use self.session(message).turn"
+        )
 
     def tell(
         self, session_id: str, text: str, severity: Literal["info", "warning", "error"] = "info"

@@ -30,7 +30,7 @@ from agyproxy.acp.requests import (
 )
 from agyproxy.acp.supervisor import Exit, Life
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, Notice, Update
-from agyproxy.acp.view import Session
+from agyproxy.acp.view import Session, current_turn
 from agyproxy.bus import Forward, Request, RpcError, Timer, on, option
 
 _Result = TypeVar("_Result")
@@ -270,6 +270,8 @@ class Recovery(Middleware):
 
     def _job(self, key: str | None, work: Callable[[], Awaitable[None]]) -> _Job:
         async def work_once() -> None:
+            # A job outlives the prompt that caused it, and so does the agent that it starts.
+            current_turn.set(None)
             try:
                 await work()
             finally:

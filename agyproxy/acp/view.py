@@ -19,7 +19,7 @@ from agyproxy.transports.launch import Launch
 _State = TypeVar("_State")
 
 #: The turn whose prompt this task is handling.
-current_turn: "contextvars.ContextVar[Turn]" = contextvars.ContextVar("current_turn")
+current_turn: "contextvars.ContextVar[Turn | None]" = contextvars.ContextVar("current_turn")
 
 
 def write(target: object, **changes: object) -> None:

@@ -1,6 +1,7 @@
 """JSON-RPC messages as lines of bytes. No I/O happens here."""
 
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -127,6 +128,14 @@ _SCALAR = rb'(?:"(?:[^"\\]|\\.){0,200}"|[-\w.]{1,40})'
 _MEMBER = rb'\s*"\w+"\s*:\s*' + _SCALAR + rb"\s*"
 _HEAD = rb"\s*\{((?:" + _MEMBER + rb',)*)\s*(?:"(\w+)")?'
 _TAIL = rb"(?:," + _MEMBER + rb")+(?=\}\s*$)"
+
+
+def unglued(line: bytes) -> tuple[bytes, Frame] | None:
+    """For a whole message that was written right behind an unfinished line: both parts."""
+    if (start := line.rfind(b'{"jsonrpc"')) > 0 and not isinstance(line, Clipped):
+        with contextlib.suppress(Unreadable):
+            return line[:start], _parse_exactly(line[start:])
+    return None
 
 
 def salvage(line: bytes) -> Iterator[JSON]:

@@ -17,6 +17,7 @@ from agyproxy.bus.frames import (
     id_key,
     parser_for,
     salvage,
+    unglued,
 )
 from agyproxy.bus.link import Link
 from agyproxy.bus.messages import (
@@ -101,7 +102,7 @@ class Reader:
                     following += joined
                 self._dispatch(frame)
             except Unreadable as problem:
-                self._refuse(line, problem)
+                self._save_what_is_whole(line, problem)
             parse = parse_rest
         far.flush()
 
@@ -207,6 +208,15 @@ class Reader:
                     self._link.write(error.to_frame(frame.body["id"]))
                 return True
         return False
+
+    def _save_what_is_whole(self, line: bytes, problem: Unreadable) -> None:
+        broken, frame = unglued(line) or (line, None)
+        self._refuse(broken, problem)
+        if frame:
+            try:
+                self._dispatch(frame)
+            except Unreadable as its_own:
+                self._refuse(frame.line, its_own)
 
     def _refuse(self, line: bytes, problem: Unreadable) -> None:
         if not line.strip():

@@ -42,11 +42,15 @@ class Timers:
         while True:
             with self._alarm:
                 await trio.sleep_forever()
-            now = trio.current_time()
-            for timer in sorted(self._waiting, key=lambda timer: timer.deadline):
-                # An earlier callback may have cancelled this timer.
-                if timer.deadline <= now and timer in self._waiting:
-                    timer.cancel()
-                    timer.callback()
+            self._fire()
             soonest = min((timer.deadline for timer in self._waiting), default=math.inf)
             self._alarm = trio.CancelScope(deadline=soonest)
+
+    def _fire(self) -> None:
+        # In `run`, the loop's variable would keep the last callback and its session alive.
+        now = trio.current_time()
+        for timer in sorted(self._waiting, key=lambda timer: timer.deadline):
+            # An earlier callback may have cancelled this timer.
+            if timer.deadline <= now and timer in self._waiting:
+                timer.cancel()
+                timer.callback()

@@ -93,7 +93,9 @@ class _Requests(collections.defaultdict[str, list[JSON]]):
 def _approval(crossing: Crossing) -> object:
     chosen = dig(crossing.frame.body, "result", "outcome", "optionId")
     options = dig(crossing.request, "params", "options") if chosen else None
-    return [o["kind"] for o in options or () if o["optionId"] == chosen and "allow" in o["kind"]]
+    offered = options if isinstance(options, list) else []
+    kinds = [dig(option, "kind") for option in offered if dig(option, "optionId") == chosen]
+    return [kind for kind in kinds if "allow" in str(kind)]
 
 
 _ONLY_THE_PEER_MAY: list[tuple[str, Side, Callable[[Crossing], object]]] = [

@@ -75,13 +75,15 @@ async def test_junk_from_the_agent_goes_to_the_log_as_valid_text():
 
 @pytest.mark.parametrize("before", [b'{"jsonrpc":"2.0","method":"session/upd', b"Loading... "])
 @on_mock_clock
-async def test_an_answer_glued_to_a_broken_line_still_ends_its_request(before):
+async def test_a_message_glued_to_a_broken_line_is_not_lost(before):
     async with simulate(agent=(agent := ScriptedAgent())) as editor:
         reply = editor.prompt("hi")
         await agent.next("session/prompt")
         answer = {"jsonrpc": "2.0", "id": reply.id, "result": {"stopReason": "end_turn"}}
+        agent.write(before)
+        agent.say("Whole.")
         agent.write(before + json.dumps(answer).encode() + b"\n")
-        assert "not valid JSON" in (await reply).error["message"]
+        assert ((await reply).text, reply.stop_reason) == ("Whole.", "end_turn")
 
 
 @on_mock_clock
