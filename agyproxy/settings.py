@@ -84,9 +84,12 @@ class Settings:
                     f"{plugin.name!r}. Rename or remove one."
                 )
         general = self.general
-        for name in (*(general.only or ()), *general.without, *self.tables, *self.overrides):
+        for name in (*(general.only or ()), *general.without, *self.overrides):
             if name not in plugins:
                 raise unknown("fix", name, plugins)
+        for name in self.tables.keys() - plugins.keys():
+            cure = f"Install it, or take [{name}] out of the config file."
+            raise UserError(f"{unknown('fix', name, plugins)} {cure}")
         if "recovery" in general.without:
             raise UserError("`recovery` starts the agent, so it can't be turned off.")
         return plugins

@@ -9,25 +9,20 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
-from agyproxy.acp.choices import Choice, Choices
+from agyproxy.acp.choices import Choice
 from agyproxy.acp.middleware import RESTART_FIRST, Middleware, Place
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
     EDITOR,
-    Authenticate,
     CloseSession,
     DeleteSession,
     Initialize,
-    LoadSession,
-    Logout,
     OpenSession,
-    OpenSessionResult,
     Prompt,
     PromptResult,
-    ResumeSession,
-    SetMode,
 )
+from agyproxy.acp.restore import Restorer
 from agyproxy.acp.supervisor import Exit, Life
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, Notice, Update
 from agyproxy.acp.view import Session, current_turn
@@ -66,12 +61,8 @@ class _Job:
 
 
 @attrs.define(eq=False, repr=False)
-class _Memory:
-    """A session as the editor's side of the chain knows it."""
-
-    opened_by: OpenSession | None = None
-    choices: Choices | None = None
-    prompts_in_flight: int = 0
+class _Prompts:
+    in_flight: int = 0
 
 
 class Recovery(Middleware):
@@ -93,9 +84,8 @@ class Recovery(Middleware):
 
     def __init__(self) -> None:
         self._greeting: Initialize | None = None
-        self._sign_in: Authenticate | None = None
         self._greeted: Life | None = None
-        self._signed_in: Life | None = None
+        self._restorer = Restorer(self)
         #: By session id, and under None the start of the agent.
         self._jobs: dict[str | None, _Job] = {}
         self._queues = collections.defaultdict[str | None, trio.StrictFIFOLock](trio.StrictFIFOLock)
@@ -180,50 +170,35 @@ class Recovery(Middleware):
 
     @on
     def settings_changed(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
-        if choices := self.session(update).state(_Memory).choices:
-            if isinstance(update, CurrentModeUpdate):
-                choices.note(SetMode(session_id=update.session_id, mode_id=update.current_mode_id))
-            else:
-                choices.note_options(update.config_options)
+        self._restorer.note_update(update)
 
     async def _first_greeting(self, request: Initialize, forward: Forward[Any, Any]) -> Any:
         life = self._supervisor.life
         result = await self._in_time("start", lambda: forward(request))
         self._greeting = attrs.evolve(request, envelope={})
-        self._greeted = self._signed_in = life
+        self._greeted = life
         return result
 
     async def _forward_and_remember(self, request: Request[Any], forward: Forward[Any, Any]) -> Any:
         if self.view.protocol_version != 1:
             return await forward(request)
         if isinstance(request, Prompt):
-            memory = self.session(request).state(_Memory)
-            memory.prompts_in_flight += 1
+            prompts = self.session(request).state(_Prompts)
+            prompts.in_flight += 1
             try:
                 return await forward(request)
             finally:
-                memory.prompts_in_flight -= 1
+                prompts.in_flight -= 1
         if isinstance(request, OpenSession):
-            result = await self._signing_in_again(lambda: forward(request))
-            memory = self.session(request.opened_id(result)).state(_Memory)
-            memory.opened_by = request
-            memory.choices = Choices.after_opening(request.opened_id(result), result)
-            return result
-        result = await forward(request)
-        if isinstance(request, Authenticate):
-            self._sign_in = attrs.evolve(request, envelope={})
-            self._signed_in = self._greeted
-        elif isinstance(request, Logout):
-            self._sign_in = None
-        elif isinstance(request, Choice) and (choices := self._choices(request.session_id)):
-            choices.note(request, result)
-            # A setting that needs the session reopened shouldn't have to wait for a prompt.
-            if step := self._supervisor.life and self._next_step(request, request.session_id):
-                self._job(*step)
+            result = await self._restorer.signing_in_again(lambda: forward(request))
+        else:
+            result = await forward(request)
+        self._restorer.note_result(request, result)
+        # A setting that needs the session reopened shouldn't have to wait for a prompt.
+        is_setting = isinstance(request, Choice) and self._supervisor.life
+        if step := is_setting and self._next_step(request, _ACP.lane(request.frame.body)):
+            self._job(*step)
         return result
-
-    def _choices(self, session_id: str) -> Choices | None:
-        return self.session(session_id).state(_Memory).choices
 
     async def _wait_until_ready(self, request: Request[Any]) -> bool:
         """Wait, in order, until the agent can take `request`. False for a cancelled prompt."""
@@ -262,11 +237,14 @@ class Recovery(Middleware):
             return None, self._start
         if session is None:
             return None
-        memory = session.state(_Memory)
-        needs_it = memory.opened_by and not isinstance(request, OpenSession | CloseSession)
-        if lane in self._jobs or (session.lost and needs_it and not memory.prompts_in_flight):
+        if lane in self._jobs or (session.lost and self._needs_restoring(request, session)):
             return lane, lambda: self._restore(session)
         return None
+
+    def _needs_restoring(self, request: Request[Any], session: Session) -> bool:
+        if isinstance(request, OpenSession | CloseSession) or session.state(_Prompts).in_flight:
+            return False
+        return self._restorer.knows(session)
 
     def _job(self, key: str | None, work: Callable[[], Awaitable[None]]) -> _Job:
         async def work_once() -> None:
@@ -295,6 +273,7 @@ class Recovery(Middleware):
         elif self._crashes > 1:
             await trio.sleep_until(when + _FIRST_BACK_OFF_SECONDS * 2 ** (self._crashes - 2))
         life = await self._in_time("start", self._supervisor.start)
+        self._restorer.note_new_agent()
         if greeting := self._greeting:
             await self._in_time("start", lambda: self.request(greeting))
             self._greeted = life
@@ -310,7 +289,7 @@ class Recovery(Middleware):
 
     async def _restore(self, session: Session) -> None:
         try:
-            await self._in_time("restore the session", lambda: self._reopen_and_set_up(session))
+            await self._in_time("restore the session", lambda: self._restorer.restore(session))
         except RpcError as error:
             self.reopen(session)
             if error.code == AUTH_REQUIRED or error.detail("kind"):
@@ -318,53 +297,6 @@ class Recovery(Middleware):
             reason = error.detail("details") or error.message
             message = f"The session could not be restored: {reason}"
             raise RpcError(message, code=error.code, data={"kind": "session_lost"}) from None
-
-    async def _reopen_and_set_up(self, session: Session) -> None:
-        memory = session.state(_Memory)
-        assert memory.opened_by
-        assert memory.choices
-        wanted, opened_by = memory.choices, memory.opened_by
-        result = await self._signing_in_again(lambda: self._open_again(session.id, opened_by))
-        actual = Choices.after_opening(session.id, result)
-        for setting, choice in wanted.in_order():
-            if actual.value(setting) == wanted.value(setting):
-                continue
-            try:
-                request: Request[Any] = choice
-                actual.note(choice, await self.request(request))
-            except RpcError as error:
-                if error.detail("kind") in ("agent_exited", RESTART_FIRST):
-                    raise
-                problem = f"its {setting} could not be set to {wanted.value(setting)} again"
-                del wanted.by_setting[setting]
-                if setting == "mode":
-                    # The message was written for that mode, so it must not run in another.
-                    raise RpcError(f"{problem}, and is now {actual.value(setting)}.") from None
-                self.tell(session.id, f"The session is restored, but {problem}.", "warning")
-
-    async def _open_again(self, session_id: str, opened_by: OpenSession) -> OpenSessionResult:
-        params = opened_by.to_json() | {"sessionId": session_id}
-        can_load = self.view.agent.supports("loadSession")
-        if self.view.agent.supports("sessionCapabilities", "resume"):
-            try:
-                return await self.request(ResumeSession.from_json(params))
-            except RpcError as error:
-                if not can_load or error.code == AUTH_REQUIRED or error.detail("kind"):
-                    raise
-        if not can_load:
-            raise RpcError("this agent can neither resume nor load one. Start a new session.")
-        return await self.request(LoadSession.from_json(params))
-
-    async def _signing_in_again(self, open: Callable[[], Awaitable[_Result]]) -> _Result:
-        """Some sign-ins last only one process. Repeat the editor's own, if the agent asks."""
-        try:
-            return await open()
-        except RpcError as error:
-            if error.code != AUTH_REQUIRED or not self._sign_in or self._signed_in is self._greeted:
-                raise
-        self._signed_in = self._greeted
-        await self.request(self._sign_in)
-        return await open()
 
     def _watch_for_idleness(self) -> None:
         if self._idle:

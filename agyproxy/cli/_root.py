@@ -84,10 +84,10 @@ def root(ctx: click.Context) -> None:
         click.echo(_BY_HAND, err=True)
     if not any(plugin.installed for plugin in settings.plugins.values()):
         log.warning(NO_FIXES)
-    run(_serve, proxy, stdio)
+    run(serve_stdio, proxy, stdio)
 
 
-async def _serve(proxy: Proxy, stdio: Stdio) -> None:
+async def serve_stdio(proxy: Proxy, stdio: Stdio) -> None:
     async def notice_hang_up() -> None:
         await stdio.hung_up()
         proxy.hang_up()

@@ -8,7 +8,7 @@ import click
 import trio
 
 from agyproxy.bus import Lines, RpcError
-from agyproxy.cli._root import _serve
+from agyproxy.cli._root import serve_stdio
 from agyproxy.cli._running import run
 from agyproxy.cli._settings import current_settings, settings_flags
 from agyproxy.errors import UserError
@@ -74,7 +74,7 @@ async def _connect(settings: Settings, dialer: Dialer, stdio: Stdio) -> None:
             raise
         if stdio.from_terminal:
             click.echo("Connected. Waiting for an editor's messages. Ctrl-C ends it.", err=True)
-        await _serve(proxy, stdio)
+        await serve_stdio(proxy, stdio)
 
 
 async def _refuse_first_request(editor: trio.abc.Stream, error: UserError) -> None:

@@ -54,7 +54,10 @@ async def remote_proxy(
             log.info("Left to the server, with its settings: %s.", names)
         remote = Remote(dialer, hello, nursery, division, socket)
         yield division.local_settings.proxy(
-            remote, launch=lambda: Launch(("remote",)), spawn=remote.spawn, stderr=stderr
+            remote,
+            launch=lambda: Launch(("remote",), remote=True),
+            spawn=remote.spawn,
+            stderr=stderr,
         )
 
 

@@ -17,6 +17,8 @@ class Launch:
     #: Descriptors that stay open until the agent's last process is gone, even if agyproxy is
     #: killed first. The agent does not inherit them. POSIX only.
     keep_open: tuple[int, ...] = ()
+    #: Whether the agent runs on another machine, where our files and ports mean nothing.
+    remote: bool = False
 
     def with_env(self, **variables: str) -> Self:
         return attrs.evolve(self, env={**self.env, **variables})

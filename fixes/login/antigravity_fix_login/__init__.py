@@ -89,7 +89,11 @@ class Login(Middleware):
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
     ) -> InitializeResult:
         result = await forward(request)
-        if is_antigravity(result) and (method := _terminal_method(request)):
+        if (
+            is_antigravity(result)
+            and not self.view.launch.remote
+            and (method := _terminal_method(request))
+        ):
             return attrs.evolve(result, auth_methods=[*result.auth_methods, method])
         return result
 

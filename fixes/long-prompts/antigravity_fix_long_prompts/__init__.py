@@ -36,6 +36,8 @@ class LongPrompts(KernelFix):
         limit = self.options.limit
         kept, excess = split(request.prompt, limit)
         try:
+            if self.view.launch.remote:
+                raise OSError("the agent is on another machine")
             # Not in a thread: while that ran, a later message could overtake the prompt.
             path = save(gemini_home(self.view.launch.env), request.session_id, excess)
         except OSError as error:

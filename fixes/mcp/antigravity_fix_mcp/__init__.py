@@ -96,7 +96,7 @@ class Mcp(Middleware):
         # The kernel speaks Streamable HTTP under either label.
         labels = ("http", "sse") if is_kernel(agent) else ("http",) if is_cli(agent) else ()
         wanted = entry.get("type") in labels and entry.get("name") not in self.options.direct
-        if not (wanted and is_local(entry)):
+        if self.view.launch.remote or not (wanted and is_local(entry)):
             return entry
         if self._gateway is None:
             from antigravity_fix_mcp.gateway import Gateway
