@@ -96,7 +96,7 @@ def engine(session):
 @nox.session
 def bench(session):
     """Compare agyproxy with an empty Node relay, and measure how it scales."""
-    install(session, "test", editable=False)
+    install(session, editable=False)
     install_node_packages(session)
     session.run("python", "-m", "tests.bench", *session.posargs)
 

@@ -11,7 +11,7 @@ import attrs
 from agyproxy.bus import JSON, Model
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ContentBlock(Model):
     """A part of a prompt. Only a block of the type "text" has `text`; see `raw` for the rest."""
 
@@ -23,20 +23,20 @@ class ContentBlock(Model):
         return cls(type="text", text=text)
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Mode(Model):
     id: str
     name: str
     description: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Modes(Model):
     current_mode_id: str
     available_modes: Sequence[Mode]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ConfigOption(Model):
     """A setting of a session. Editors find the mode, model and thought level by `category`."""
 
@@ -55,21 +55,21 @@ class ConfigOption(Model):
         return [choice["value"] for group in groups for choice in group if "value" in choice]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class AvailableCommand(Model):
     name: str
     description: str
     input: JSON | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class PermissionOption(Model):
     option_id: str
     name: str
     kind: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolCallFields(Model):
     """What is known of a tool call. None means that nothing was said."""
 

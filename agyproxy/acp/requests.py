@@ -28,7 +28,7 @@ class Done(Model):
     """A result that says nothing more than that the request succeeded."""
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class InitializeResult(Model):
     protocol_version: int
     agent_capabilities: JSON = attrs.Factory(dict)
@@ -48,7 +48,7 @@ class InitializeResult(Model):
         return dig(self.agent_capabilities, *path) not in (None, False)
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Initialize(Request[InitializeResult]):
     method = "initialize"
     toward = AGENT
@@ -66,7 +66,7 @@ class Initialize(Request[InitializeResult]):
         return dig(self.client_capabilities, *path) not in (None, False)
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Authenticate(Request[Done]):
     method = "authenticate"
     toward = AGENT
@@ -79,7 +79,7 @@ class Logout(Request[Done]):
     toward = AGENT
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class OpenSessionResult(Model):
     #: Only `session/new` has it. `OpenSession.opened_id` serves all three.
     session_id: str | None = None
@@ -89,7 +89,7 @@ class OpenSessionResult(Model):
     models: JSON | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class OpenSession(Request[OpenSessionResult]):
     """Any of `NewSession`, `LoadSession` and `ResumeSession`."""
 
@@ -114,21 +114,21 @@ class NewSession(OpenSession):
     method = "session/new"
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class LoadSession(OpenSession):
     method = "session/load"
 
     session_id: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ResumeSession(OpenSession):
     method = "session/resume"
 
     session_id: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class CloseSession(Request[Done]):
     method = "session/close"
     toward = AGENT
@@ -142,13 +142,13 @@ class DeleteSession(CloseSession):
     method = "session/delete"
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ListSessionsResult(Model):
     sessions: Sequence[JSON]
     next_cursor: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ListSessions(Request[ListSessionsResult]):
     method = "session/list"
     toward = AGENT
@@ -156,7 +156,7 @@ class ListSessions(Request[ListSessionsResult]):
     cwd: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class SetMode(Request[Done]):
     method = "session/set_mode"
     toward = AGENT
@@ -165,7 +165,7 @@ class SetMode(Request[Done]):
     mode_id: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class SetModel(Request[Done]):
     """Chooses from the flat `models` list. Not in the stable schema, but in use."""
 
@@ -176,12 +176,12 @@ class SetModel(Request[Done]):
     model_id: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class SetConfigOptionResult(Model):
     config_options: Sequence[ConfigOption]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class SetConfigOption(Request[SetConfigOptionResult]):
     method = "session/set_config_option"
     toward = AGENT
@@ -193,7 +193,7 @@ class SetConfigOption(Request[SetConfigOptionResult]):
     type: str | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class PromptResult(Model):
     #: "end_turn", "cancelled", "max_tokens", "max_turn_requests" or "refusal".
     stop_reason: str
@@ -212,7 +212,7 @@ class PromptResult(Model):
         return attrs.evolve(self, usage=usage) if earlier.usage else self
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Prompt(Request[PromptResult]):
     method = "session/prompt"
     toward = AGENT
@@ -247,7 +247,7 @@ class Prompt(Request[PromptResult]):
         return Prompt.of(self.session_id, as_note(text))
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Cancel(Notification):
     method = "session/cancel"
     toward = AGENT
@@ -255,7 +255,7 @@ class Cancel(Notification):
     session_id: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class PermissionResult(Model):
     outcome: JSON
 
@@ -269,7 +269,7 @@ class PermissionResult(Model):
         return self.outcome.get("optionId") if self.outcome.get("outcome") == "selected" else None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class RequestPermission(Request[PermissionResult]):
     method = "session/request_permission"
     toward = EDITOR
@@ -291,7 +291,7 @@ class RequestPermission(Request[PermissionResult]):
         return any(option.kind.startswith("allow") for option in chosen)
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ReadTextFile(Request[Model]):
     """The result's `raw` has the `content`."""
 
@@ -302,7 +302,7 @@ class ReadTextFile(Request[Model]):
     path: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class WriteTextFile(Request[Done]):
     method = "fs/write_text_file"
     toward = EDITOR
@@ -312,7 +312,7 @@ class WriteTextFile(Request[Done]):
     content: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class CreateTerminal(Request[Model]):
     method = "terminal/create"
     toward = EDITOR

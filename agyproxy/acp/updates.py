@@ -12,7 +12,7 @@ from agyproxy.bus import JSON, Frame, Misfit, Notification
 _NO_META: JSON = {}
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Update(Notification):
     """Any update. One of a kind that has no class, or that doesn't fit it, is just this."""
 
@@ -38,7 +38,7 @@ class Update(Notification):
         return {**self.envelope.get("params", {}), "sessionId": self.session_id, "update": update}
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class TextChunk(Update):
     """A piece of streamed text. A chunk of other content, such as an image, is a plain `Update`."""
 
@@ -94,7 +94,7 @@ class UserMessageChunk(TextChunk):
     tag = "user_message_chunk"
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ToolUpdate(ToolCallFields, Update):
     """Either of `ToolCall` and `ToolCallUpdate`."""
 
@@ -109,7 +109,7 @@ class ToolCallUpdate(ToolUpdate):
     tag = "tool_call_update"
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Plan(Update):
     tag = "plan"
 
@@ -117,28 +117,28 @@ class Plan(Update):
     entries: Sequence[JSON]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class AvailableCommandsUpdate(Update):
     tag = "available_commands_update"
 
     available_commands: Sequence[AvailableCommand]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class CurrentModeUpdate(Update):
     tag = "current_mode_update"
 
     current_mode_id: str
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class ConfigOptionUpdate(Update):
     tag = "config_option_update"
 
     config_options: Sequence[ConfigOption]
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class UsageUpdate(Update):
     tag = "usage_update"
 
@@ -147,7 +147,7 @@ class UsageUpdate(Update):
     cost: JSON | None = None
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Notice(Update):
     """Information for the user. Make one with `Middleware.tell`."""
 

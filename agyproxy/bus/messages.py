@@ -31,7 +31,7 @@ class Side(enum.IntEnum):
         return Side.SERVER if self is Side.CLIENT else Side.CLIENT
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Message(Model):
     """A request or notification. Its attributes are the members of `params`."""
 
@@ -87,7 +87,7 @@ class Request(Message, Generic[R]):
                     cls.result_type = argument
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class _Untyped(Message):
     method: str  # type: ignore[misc]
     toward: Side  # type: ignore[misc]

@@ -22,7 +22,7 @@ class Misfit(ValueError):
     """Valid JSON that doesn't have the shape of its type."""
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Model:
     """A JSON object whose known members are attributes, `sessionId` as `session_id`.
 
@@ -33,6 +33,18 @@ class Model:
     raw: JSON = attrs.field(factory=dict, repr=False, eq=False)
     #: The `_meta` member.
     meta: JSON = attrs.field(factory=dict, repr=False, metadata={"key": "_meta"})
+
+    # Written once, because generating them for each class would add 15 ms to every start.
+    def __eq__(self, other: object) -> bool:
+        names = [field.name for field in attrs.fields(type(self)) if field.eq]
+        return type(other) is type(self) and all(
+            getattr(self, name) == getattr(other, name) for name in names
+        )
+
+    def __repr__(self) -> str:
+        names = [field.name for field in attrs.fields(type(self)) if field.repr]
+        members = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{type(self).__name__}({members})"
 
     @classmethod
     def from_json(cls, raw: object, **others: object) -> Self:

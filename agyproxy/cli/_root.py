@@ -1,5 +1,6 @@
 """`agyproxy` itself: the stdio agent, and the way to every other command."""
 
+import gc
 import importlib
 import importlib.metadata
 import logging
@@ -84,6 +85,8 @@ def root(ctx: click.Context) -> None:
         click.echo(_BY_HAND, err=True)
     if not any(plugin.installed for plugin in settings.plugins.values()):
         log.warning(NO_FIXES)
+    # What has been imported stays for good, so the collector need never look at it again.
+    gc.freeze()
     run(serve_stdio, proxy, stdio)
 
 

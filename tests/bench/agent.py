@@ -93,6 +93,7 @@ def main():
             output.write(update(result["sessionId"], "usage_update", used=0, size=1048576))
         elif method == "session/prompt":
             turn(params["sessionId"], params["prompt"][0]["text"], output.write)
+            output.write(update(params["sessionId"], "usage_update", used=1, size=1048576))
             result = {"stopReason": "end_turn", "usage": {"totalTokens": 1}}
         if "id" in request:
             output.write(line(id=request["id"], result=result))
