@@ -182,10 +182,10 @@ class Script:
             self.editor.start("session/set_config_option", params)
 
     async def load(self, session):
-        # A load replaces the session's engine, so editors ask for none during a turn.
-        if not self.waiting(session):
-            with contextlib.suppress(RpcError):
-                await self.dice.choice([self.editor.load, self.editor.resume])(session)
+        params = {"sessionId": session, "cwd": self.editor.cwd, "mcpServers": []}
+        id = self.editor.start(self.dice.choice(["session/load", "session/resume"]), params)
+        if self.dice.random() < 0.5:
+            await self.editor.answer_to(id)
 
     async def close(self, session):
         with contextlib.suppress(RpcError):
@@ -230,6 +230,9 @@ def check_truthful(setup, script, model):
         if setup.has("steering") and marker not in written and not reply.error:
             assert any(text in notice for notice in editor.seen(reply.session_id).notices), case
     for session in script.sessions + script.closed:
+        if setup.has("tool-calls"):
+            for call in editor.seen(session).tool_calls:
+                assert call.get("status") in ("completed", "failed"), call
         for marker in re.findall(MARKER, json.dumps(editor.seen(session).updates)):
             assert script.messages[marker][1].session_id == session
 
@@ -242,6 +245,24 @@ async def check_recovered(setup, script):
             for _ in range(3):
                 reply = await script.editor.prompt(PROBE, session)
             assert (reply.text, reply.error) == ("Back.", None)
+
+
+async def check_choices_hold(script):
+    """A prompt runs in the mode and on the model that were chosen before it, whatever restarts."""
+    editor, dice = script.editor, script.dice
+    mode = dice.choice(["default", "auto_edit", "yolo"])
+    model = dice.choice(list(editor.agent.release.models))
+    session = await editor.new_session()
+    script.sessions.append(session)
+    await editor.set_mode(mode, session)
+    await editor.request("session/set_model", {"sessionId": session, "modelId": model})
+    for work in ("say Yes.", dice.choice(HEALTHY), "say Yes."):
+        reply = editor.prompt(work, session)
+        await trio.sleep(dice.choice(PAUSES))
+        await editor.kill_agent()
+        await reply
+    heard = [prompt for prompt in editor.agent.prompts if prompt.session_id == session]
+    assert {(prompt.mode, prompt.model) for prompt in heard} <= {(mode, model)}
 
 
 async def check_replays(script):
@@ -285,6 +306,7 @@ async def test_truthful_private_and_freed_whatever_the_user_and_the_kernel_do(
         check_truthful(setup, script, model)
         await check_recovered(setup, script)
         await check_replays(script)
+        await check_choices_hold(script)
         await check_freed(script)
     assert not re.search(MARKER, caplog.text)
     if setup.has("logs"):

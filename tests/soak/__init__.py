@@ -1,0 +1,1 @@
+"""Real processes under faults. docs/soak.md describes the method."""
