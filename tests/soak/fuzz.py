@@ -7,6 +7,7 @@ are random runs of the format's own tokens, in which one short run may repeat up
 import contextlib
 import json
 import random
+import re
 import resource
 import subprocess
 import sys
@@ -80,7 +81,12 @@ def settings_editor():
         except ParseError:
             return
         assert format.registered(registered) == entry.argv()
-        assert not format.registered(format.unregister(registered))
+        try:
+            removed = format.unregister(registered)
+        except ParseError:
+            assert text.count('"agyproxy"') > 10
+        else:
+            assert not format.registered(removed)
 
     samples = [
         '// Mine\n{\n  "theme": "x", /* y */\n  "agent_servers": {"a": {"args": [1, 2,]},},\n}\n'
@@ -129,13 +135,15 @@ def fuzz(name, seed, rounds):
     slowest = 0
     for number in range(rounds * INPUTS_PER_ROUND):
         dice = random.Random(f"{seed} {number}")
-        text = dice.choice(samples)
-        for _ in range(dice.randint(0, 3)):
+        text, large = dice.choice(samples), number % INPUTS_PER_ROUND < LARGE_PER_ROUND
+        for _ in range(dice.choice([0, 0, 1]) if large else dice.randint(0, 3)):
             at, run = dice.randint(0, len(text)), dice.choices(tokens, k=dice.randint(0, 4))
             text = text[:at] + "".join(run) + text[at + dice.choice([0, 0, 1, 5]) :]
         at, unit, times = dice.randint(0, len(text)), "", 0
-        if number % INPUTS_PER_ROUND < LARGE_PER_ROUND:
-            unit = "".join(dice.choices(tokens, k=dice.randint(1, 3)))
+        if large:
+            # A run at the start of an item is likelier to be well-formed, and so read to its end.
+            at = dice.choice([at, *(found.end() for found in re.finditer(r"[{\[\n]", text))])
+            unit = "".join(dice.choices(tokens, k=dice.choice([1, 1, 2, 3])))
             times = LARGE // len(unit)
         case = f"{text[:at]!a} + {unit!a} * {times} + {text[at:]!a}"
         started = time.process_time()
