@@ -18,12 +18,18 @@ class Timer:
 
     def cancel(self) -> None:
         self._waiting.pop(self, None)
+        # Its owner usually keeps the timer, and the callback its owner.
+        self.callback = _nothing
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.cancel()
+
+
+def _nothing() -> None:
+    pass
 
 
 class Timers:
@@ -52,5 +58,6 @@ class Timers:
         for timer in sorted(self._waiting, key=lambda timer: timer.deadline):
             # An earlier callback may have cancelled this timer.
             if timer.deadline <= now and timer in self._waiting:
+                callback = timer.callback
                 timer.cancel()
-                timer.callback()
+                callback()

@@ -40,7 +40,7 @@ def line(**members):
     return json.dumps({"jsonrpc": "2.0", **members}, separators=(",", ":")).encode() + b"\n"
 
 
-def update(session, kind, **members):
+def update(session, kind, /, **members):
     params = {"sessionId": session, "update": {**members, "sessionUpdate": kind}}
     return line(method="session/update", params=params)
 

@@ -30,16 +30,14 @@ class Watch:
 
     def report_silence(self, every: float) -> None:
         """Tell the user of each silence this long, and again each time that it has doubled."""
+        self._report = self._fix.call_later(every, lambda: self._check_silence(every))
 
-        def check() -> None:
-            silence = trio.current_time() - self._last_sign()
-            if silence >= every and not (self.evidence.dialogs or self._turn.cancelled):
-                self._fix.tell(self._turn.session.id, self._describe(silence))
-            self._report = self._fix.call_later(
-                silence if silence >= every else max(every - silence, 0.01), check
-            )
-
-        self._report = self._fix.call_later(every, check)
+    def _check_silence(self, every: float) -> None:
+        silence = trio.current_time() - self._last_sign()
+        if silence >= every and not (self.evidence.dialogs or self._turn.cancelled):
+            self._fix.tell(self._turn.session.id, self._describe(silence))
+        wait = silence if silence >= every else max(every - silence, 0.01)
+        self._report = self._fix.call_later(wait, lambda: self._check_silence(every))
 
     def stop(self) -> None:
         for timer in (self._verdict, self._report):
