@@ -31,6 +31,13 @@ _CANCELLED_POLICY = r'Policy "\w+" dynamic eval failed: context canceled.*'
 #: How any of these texts starts.
 OPENINGS = (*FAILURES, EMPTY_OUTPUT, *_CANCELLATIONS, 'Policy "')
 
+#: The engine's notices to the model, which the model sometimes repeats, cut anywhere.
+ECHO_PREAMBLE = (
+    "The following is a <SYSTEM_MESSAGE> not actually sent by the user. It is provided by the "
+    "system as important information to pay attention to."
+)
+ECHO_OPEN, ECHO_CLOSE = "<SYSTEM_MESSAGE>", "</SYSTEM_MESSAGE>"
+
 
 def is_cancel_text(text: str) -> bool:
     """Whether a chunk is nothing but what the kernel says after a cancel."""
@@ -38,6 +45,13 @@ def is_cancel_text(text: str) -> bool:
         return False
     phrase = "|".join([*map(re.escape, _CANCELLATIONS), _CANCELLED_POLICY])
     return bool(re.fullmatch(rf"(?:(?:{phrase})\s*+)++", text, re.DOTALL))
+
+
+def is_only_echo(text: str) -> bool:
+    """Whether a whole reply is white space and repeated notices, and nothing else."""
+    *blocks, rest = text.split(ECHO_CLOSE)
+    echoes = all(block.lstrip().startswith((ECHO_PREAMBLE, ECHO_OPEN)) for block in blocks)
+    return echoes and not rest.strip()
 
 
 def introduces_quotation(text: str) -> bool:

@@ -151,9 +151,7 @@ class EmptyTurns(KernelFix):
         for run in runs:
             if run.stopped and phrases.is_cancel_text(text):
                 return None
-            if text and not text.isspace():
-                run.replied, run.last_text = True, text
-                run.progress()
+            run.said(text)
         return chunk
 
     @on

@@ -6,6 +6,7 @@ import attrs
 
 from agyproxy.antigravity import phrases
 
+_LONGEST_ECHO = 4096
 _ENGINE_CONTINUED = r"exceeded the (?:maximum )?output token limit"
 _SILENCE = (
     r"\b(?:do not|don['\u2019]?t|no need to|never) "
@@ -19,8 +20,8 @@ _SILENCE = (
 
 @attrs.define(eq=False, repr=False)
 class Run:
-    #: Whether the model wrote reply text other than white space.
-    replied: bool = False
+    #: The start of the reply.
+    opening: str = ""
     #: Whether the user saw anything: a reply, a thought or a tool call.
     shown: bool = False
     denied: bool = False
@@ -30,6 +31,18 @@ class Run:
     logged_complaints: int = 0
     #: Whether it was cancelled because of those.
     stopped: bool = False
+
+    def said(self, text: str) -> None:
+        if len(self.opening) < _LONGEST_ECHO:
+            self.opening = (self.opening + text).lstrip()
+        if text and not text.isspace():
+            self.last_text = text
+            self.progress()
+
+    @property
+    def replied(self) -> bool:
+        """An echo of the engine's notices is no reply, and another fix may well remove it."""
+        return len(self.opening) >= _LONGEST_ECHO or not phrases.is_only_echo(self.opening)
 
     def progress(self) -> None:
         self.shown = True

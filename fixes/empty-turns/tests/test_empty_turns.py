@@ -254,3 +254,18 @@ async def test_left_alone_another_agent():
         reply = editor.prompt("Go.")
         editor.agent.end_turn(await editor.agent.next("session/prompt"))
         assert (await reply).stop_reason == "end_turn"
+
+
+@pytest.mark.parametrize(("after_echo", "prompts"), [("\n", 2), ("Done.", 1)])
+@on_mock_clock
+async def test_an_echo_of_the_engines_notice_is_no_reply(after_echo, prompts):
+    async def model(turn):
+        if len(kernel.prompts) == 1:
+            await turn.leak("Task 1 has finished.")
+            await turn.say(after_echo)
+        else:
+            await turn.say("Done.")
+
+    async with simulate(EmptyTurns(), agent=(kernel := Kernel(model=model))) as editor:
+        assert (await editor.prompt("hi")).text.endswith("Done.")
+        assert len(kernel.prompts) == prompts

@@ -1,16 +1,13 @@
 """The engine's notices to the model, which the model sometimes repeats as its reply."""
 
-_PREAMBLE = (
-    "The following is a <SYSTEM_MESSAGE> not actually sent by the user. It is provided by the "
-    "system as important information to pay attention to."
-)
-_OPEN, _CLOSE = "<SYSTEM_MESSAGE>", "</SYSTEM_MESSAGE>"
+from agyproxy.antigravity.phrases import ECHO_CLOSE, ECHO_OPEN, ECHO_PREAMBLE
+
 # The tag alone is not enough: a reply may well be about it.
 _OPENINGS = (
-    *(_PREAMBLE + gap + _OPEN for gap in ("\n\n", "\n", " ")),
-    *(_OPEN + gap + "[Message] " for gap in ("\n", " ", "")),
+    *(ECHO_PREAMBLE + gap + ECHO_OPEN for gap in ("\n\n", "\n", " ")),
+    *(ECHO_OPEN + gap + "[Message] " for gap in ("\n", " ", "")),
 )
-_OPENINGS_OF_A_LINE = (*_OPENINGS, _OPEN + "\n")
+_OPENINGS_OF_A_LINE = (*_OPENINGS, ECHO_OPEN + "\n")
 _LONGEST_OPENING = max(map(len, _OPENINGS))
 
 #: A block that isn't closed within this many characters is no echo.
@@ -20,7 +17,7 @@ MAX_BLOCK = 32_768
 def opens_block(text: str, start: int) -> bool | None:
     """Whether an echo begins at `start`. None if that depends on text that has yet to come."""
     ahead = text[start : start + _LONGEST_OPENING]
-    if not (_PREAMBLE.startswith(ahead[:8]) or _OPEN.startswith(ahead[:8])):
+    if not (ECHO_PREAMBLE.startswith(ahead[:8]) or ECHO_OPEN.startswith(ahead[:8])):
         return False
     openings = _OPENINGS_OF_A_LINE if text[start - 1] == "\n" else _OPENINGS
     if ahead.startswith(openings):
@@ -44,10 +41,10 @@ class Block:
         """Add what belongs to the block, and return the rest."""
         piece = text[: MAX_BLOCK - self.size]
         searched = self._tail + piece
-        if (found := searched.find(_CLOSE)) >= 0:
+        if (found := searched.find(ECHO_CLOSE)) >= 0:
             self.closed = True
-            piece = piece[: found + len(_CLOSE) - len(self._tail)]
+            piece = piece[: found + len(ECHO_CLOSE) - len(self._tail)]
         self._pieces.append(piece)
         self.size += len(piece)
-        self._tail = searched[-len(_CLOSE) :]
+        self._tail = searched[-len(ECHO_CLOSE) :]
         return text[len(piece) :]
