@@ -5,11 +5,13 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from tests.bench.agent import CHUNKS
 from tests.bench.driver import PROXY, RELAY, Driver
 
 CHUNK_COUNT = 4000 * len(CHUNKS)
+EACH_CHUNK = Path(__file__).with_name("each_chunk.py")
 TURN_COUNT = 1500
 #: Each measure, and what its ratio to the relay must be.
 TARGETS = {
@@ -90,6 +92,8 @@ def scale(proxy):
             with Driver(proxy) as driver:
                 seconds = load(driver, size)
                 print(f"{name:38}{size:11,}{seconds:12.3f}{driver.peak_megabytes():8.0f}")
+    with Driver([*proxy[:-1], "--load", str(EACH_CHUNK), "--"]) as driver:
+        print(f"chunks per second, none joined: {CHUNK_COUNT / chunks(driver, CHUNK_COUNT):,.0f}")
     with Driver(proxy) as driver:
         driver.timed(driver.prompt(driver.new_session(), "hello"))
         time.sleep(1)

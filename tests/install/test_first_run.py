@@ -12,7 +12,7 @@ import pytest
 import uv
 
 from agyproxy.cli._fixes_install import missing_fixes
-from agyproxy.testing import AGYPROXY
+from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL
 from tests.install.mirror import simulated_kernel_archive
 
 ROOT = Path(__file__).parents[2]
@@ -101,3 +101,34 @@ def test_through_uvx(set_up_and_prompt, git_url, scratch_home):
     )
     entry = json.loads((scratch_home / ".acpx/config.json").read_text())["agents"]["agyproxy"]
     assert entry["argv"][1:4] == ["tool", "run", "--from"]
+
+
+@really_installs
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheels", "git"])
+def test_an_install_runs_the_demo_and_loses_only_what_is_uninstalled(
+    source, run, git_url, tmp_path
+):
+    installer, env = uv.find_uv_bin(), tmp_path / "env"
+    run(installer, "venv", "--python", sys.executable, env)
+    wanted = [f"agyproxy[all] @ {git_url}"]
+    if source == "wheels":
+        run(installer, "build", "--all-packages", "--directory", tmp_path / "repository")
+        wanted = list(tmp_path.glob("repository/dist/*.whl"))
+    run(installer, "pip", "install", "--python", env, *wanted)
+
+    def scenes():
+        return {s["fix"] for s in json.loads(run(env / "bin/agyproxy", "demo", "--json"))["scenes"]}
+
+    def reply():
+        command = [env / "bin/agyproxy", "ask", "latex;;fail quota", "--", *SIMULATED_KERNEL]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert scenes() == every_fix()
+    before = reply()
+    assert "≤" in before.stdout
+    run(installer, "pip", "uninstall", "--python", env, "antigravity-fix-text")
+    after = reply()
+    assert "\\le" in after.stdout
+    assert all("quota is used up" in each.stderr for each in (before, after))
+    assert scenes() == every_fix() - {"text"}
