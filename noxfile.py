@@ -135,13 +135,13 @@ def import_rules():
             "source_modules": packages,
             "forbidden_modules": ["agyproxy"],
             "allow_indirect_imports": "true",
-            "ignore_imports": [
+            "ignored_imports": [
                 f"{importer} -> {module}"
                 for package in packages
                 for importer in (package, f"{package}.**")
                 for module in PUBLIC_MODULES
             ],
-            "unmatched_ignore_imports_alerting": "none",
+            "unmatched_ignored_imports_alerting": "none",
         },
     ]
     for fix, package in PACKAGES.items():

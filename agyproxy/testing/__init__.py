@@ -4,11 +4,11 @@ from agyproxy.testing.agent import ScriptedAgent
 from agyproxy.testing.clock import on_mock_clock, run_on_mock_clock
 from agyproxy.testing.editor import Editor, Reply, Seen
 from agyproxy.testing.kernel import Kernel
+from agyproxy.testing.narration import transcript
 from agyproxy.testing.processes import AGYPROXY, SIMULATED_KERNEL, spawned
 from agyproxy.testing.scenario import Scenario
 from agyproxy.testing.simulation import Simulation, extra_checks, simulate
 from agyproxy.testing.traffic import Traffic
-from agyproxy.testing.transcript import transcript
 
 __all__ = [
     "AGYPROXY",

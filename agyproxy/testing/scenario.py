@@ -14,8 +14,8 @@ import trio
 from agyproxy.acp.middleware import Middleware
 from agyproxy.testing.clock import run_on_mock_clock
 from agyproxy.testing.kernel import Kernel
+from agyproxy.testing.narration import transcript
 from agyproxy.testing.simulation import KERNEL_LAUNCH, Agent, Simulation, simulate
-from agyproxy.testing.transcript import transcript
 from agyproxy.transports.launch import Launch
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 
 from agyproxy.errors import UserError
-from agyproxy.transports._pipes_posix import ReceivePipe, SendPipe
+from agyproxy.transports import _pipes_posix
 from agyproxy.transports.launch import Launch
 
 assert sys.platform != "win32"
@@ -23,8 +23,10 @@ class _Kept:
     def __init__(
         self, keeper: trio.Process, control: trio.SocketStream, pipes: tuple[int, int, int]
     ) -> None:
-        self.stdio = trio.StapledStream(SendPipe(pipes[0]), ReceivePipe(pipes[1]))
-        self.stderr = ReceivePipe(pipes[2])
+        self.stdio = trio.StapledStream(
+            _pipes_posix.SendPipe(pipes[0]), _pipes_posix.ReceivePipe(pipes[1])
+        )
+        self.stderr = _pipes_posix.ReceivePipe(pipes[2])
         self._keeper = keeper
         self._control = control
         self._reports = b""
