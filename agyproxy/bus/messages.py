@@ -140,8 +140,12 @@ class RpcError(Exception):
         """A member of `data`, or None."""
         return self.data.get(key) if isinstance(self.data, dict) else None
 
+    def _said(self) -> tuple[object, ...]:
+        return self.message, self.code, self.data
+
     def to_frame(self, id: Id) -> Frame:
-        if self.frame:
+        # A handler may have edited the peer's error and raised it again.
+        if self.frame and self._said() == RpcError.from_frame(self.frame)._said():
             return self.frame.with_id(id)
         error = {"code": self.code, "message": self.message}
         data = {} if self.data is None else {"data": self.data}

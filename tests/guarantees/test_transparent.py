@@ -13,6 +13,7 @@ from agyproxy import (
     Notification,
     Prompt,
     Request,
+    RpcError,
     ToolCall,
     on,
 )
@@ -138,3 +139,20 @@ async def test_line_ends_a_byte_order_mark_and_blank_lines_do_no_harm(around):
         editor.write(around % line(id=5, method="session/set_mode", params=params))
         assert (await editor.answer_to(5))["result"] == {}
         assert len(editor.received) == 3
+
+
+@on_mock_clock
+async def test_an_edited_error_goes_out_edited():
+    class Explains(Middleware):
+        @on
+        async def prompt(self, request: Prompt, forward):
+            try:
+                return await forward(request)
+            except RpcError as error:
+                error.message += " Try again."
+                raise
+
+    async with simulate(Explains(), agent=(agent := ScriptedAgent())) as editor:
+        reply = editor.prompt("hi")
+        agent.refuse(await agent.next("session/prompt"), "Busy.", code=7, data=[1])
+        assert (await reply).error == {"code": 7, "message": "Busy. Try again.", "data": [1]}
