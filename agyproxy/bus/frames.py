@@ -14,6 +14,8 @@ JSON = Mapping[str, Any]
 Id = int | float | str | None
 
 MAX_LINE_BYTES = 64 * 2**20
+#: Well short of what Python can read, so that whatever was read can be written again too.
+MAX_DEPTH = 400
 
 
 @attrs.define
@@ -102,7 +104,7 @@ def _parse_quickly(line: bytes) -> Frame:
         body = orjson.loads(line)
     except orjson.JSONDecodeError:
         return _parse_exactly(line)
-    return Frame(body, line) if type(body) is dict else _parse_exactly(line)
+    return _framed(body, line)
 
 
 class _NotFinite(float):
@@ -119,9 +121,25 @@ def _parse_exactly(line: bytes) -> Frame:
         raise Unreadable("it is nested too deeply") from None
     except ValueError:
         raise Unreadable("it is not valid JSON") from None
+    return _framed(body, line)
+
+
+def _framed(body: object, line: bytes) -> Frame:
     if type(body) is not dict:
         raise Unreadable("it is not a JSON object")
+    if len(line) > 2 * MAX_DEPTH and _too_deep(body):
+        raise Unreadable("it is nested too deeply")
     return Frame(body, line)
+
+
+def _too_deep(body: JSON) -> bool:
+    level: list[Any] = [body]
+    for _ in range(MAX_DEPTH):
+        members = (each.values() if type(each) is dict else each for each in level)
+        level = [value for values in members for value in values if type(value) in (dict, list)]
+        if not level:
+            return False
+    return True
 
 
 _SCALAR = rb'(?:"(?:[^"\\]|\\.){0,200}"|[-\w.]{1,40})'

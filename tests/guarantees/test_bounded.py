@@ -6,9 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agyproxy.bus.frames import MAX_LINE_BYTES
+from agyproxy.bus.frames import MAX_DEPTH, MAX_LINE_BYTES
 from agyproxy.bus.reader import MAX_REQUESTS_IN_FLIGHT
-from agyproxy.testing import ScriptedAgent, on_mock_clock, simulate
+from agyproxy.testing import (
+    AGYPROXY,
+    SIMULATED_KERNEL,
+    ScriptedAgent,
+    on_mock_clock,
+    simulate,
+    spawned,
+)
 from tests.guarantees.strategies import seeds
 
 DEEP = b"[" * 100_000 + b"]" * 100_000
@@ -91,3 +98,23 @@ async def test_requests_in_flight_have_a_limit():
     async with simulate(agent=ScriptedAgent()) as editor:
         ids = [editor.start("_x/never") for _ in range(MAX_REQUESTS_IN_FLIGHT + 1)]
         assert "unanswered" in (await editor.answer_to(ids[-1]))["error"]["message"]
+
+
+@pytest.mark.parametrize("depth", [MAX_DEPTH - 10, MAX_DEPTH, 990, 1020])
+async def test_deep_nesting_passes_or_is_refused_but_never_ends_the_proxy(depth, tmp_path):
+    deep = b"[" * depth + b"]" * depth
+    command = (*AGYPROXY, "--record", tmp_path / "recording", "--", *SIMULATED_KERNEL)
+    async with spawned(*command) as editor:
+        params = b'{"sessionId":"%s","prompt":[{"type":"text","text":"sleep 0"}],"_meta":{"x":%s}}'
+        params %= editor.session_id.encode(), deep
+        # An id of null can't be kept, so the request has to be encoded anew.
+        editor.write(
+            b'{"jsonrpc":"2.0","id":null,"method":"session/prompt","params":%s}\n' % params
+        )
+        answer = await editor.answer_to(None)
+        if depth < MAX_DEPTH:
+            assert answer["result"]["stopReason"] == "end_turn"
+        else:
+            assert "nested too deeply" in answer["error"]["message"]
+        assert (await editor.prompt("hi")).text == "hi"
+    assert not any("failed" in line for line in editor.log)
