@@ -10,6 +10,8 @@ import attrs
 from agyproxy.editors.jsonc import Item, Node, ParseError, parse
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
+#: Each one that is removed costs a parse of the whole file.
+_MAX_DUPLICATES = 10
 
 
 @attrs.frozen
@@ -43,6 +45,9 @@ class Document:
         """Remove a member, and any duplicates of it. The comments around it stay."""
         document = self
         while (parent := document._find(keys[:-1])) and (member := parent.member(keys[-1])):
+            if sum(item.key == member.key for item in parent.items) > _MAX_DUPLICATES:
+                problem = f'"{member.key}" appears more than {_MAX_DUPLICATES} times'
+                raise ParseError(problem, self.text, member.start)
             document = document._cut(parent, member)
         return document
 

@@ -232,3 +232,9 @@ def test_openclaws_list_of_allowed_agents_never_gains_or_loses_force(before, reg
     text = openclaw.register(json.dumps({"acp": {"allowedAgents": before}}), ENTRY)
     assert json.loads(text)["acp"]["allowedAgents"] == registered
     assert json.loads(openclaw.unregister(text))["acp"]["allowedAgents"] == removed
+
+
+def test_a_key_with_countless_duplicates_is_refused_and_a_few_are_removed():
+    assert Document("{" + '"a":1,' * 10 + "}").delete(["a"]).text == "{}"
+    with pytest.raises(jsonc.ParseError, match='"a" appears more than 10 times'):
+        Document("{" + '"a":1,' * 5000 + "}").delete(["a"])
