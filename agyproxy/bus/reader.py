@@ -37,7 +37,8 @@ log = logging.getLogger("agyproxy")
 #: starts. A handler that waits longer is taken to hold it on purpose.
 HEAD_START_TICKS = 64
 MAX_REQUESTS_IN_FLIGHT = 4096
-_READ_BYTES = 2**18
+#: A larger buffer would be mapped and unmapped for each read, at 20 microseconds a time.
+_READ_BYTES = 2**16
 
 
 class Reader:
