@@ -1,12 +1,10 @@
 """Typed views of JSON objects that lose nothing on the way back."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, get_args, get_origin
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import attrs
-import cattrs
-import cattrs.gen
 
 from agyproxy.bus.frames import JSON
 
@@ -60,7 +58,7 @@ class Model:
 
     def to_json(self) -> dict[str, Any]:
         data = dict(self.raw)
-        for name, key, default in _members(type(self)):
+        for name, key, default in members(type(self)):
             value = getattr(self, name)
             if value == default and data.get(key) is None:
                 continue
@@ -72,7 +70,7 @@ class Model:
 
 
 @cached
-def _members(cls: type[Model]) -> list[tuple[str, str, object]]:
+def members(cls: type[Model]) -> list[tuple[str, str, object]]:
     """Each attribute that stands for a member: its name, the member's key, and its default."""
     return [
         (field.name, field.metadata.get("key") or _camel(field.name), _default(field))
@@ -99,53 +97,9 @@ def _plain(value: object) -> object:
     return value
 
 
-def _exactly(value: object, kind: type[_T]) -> _T:
-    # cattrs would turn 5 into "5", and a middleware would act on what was never sent.
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}")
-    return value
-
-
-def _sequence_hook(annotation: Any) -> Callable[[object, object], tuple[Any, ...]]:
-    (item,) = get_args(annotation)
-    hook = _converter.get_structure_hook(item)
-    return lambda value, _: tuple([hook(each, item) for each in _exactly(value, list)])
-
-
 @cached
 def _reader(cls: type[Model]) -> Callable[[object, JSON], Any]:
-    overrides: dict[str, Any] = {
-        name: cattrs.override(rename=key) for name, key, _ in _members(cls)
-    }
-    overrides |= {f.name: cattrs.override(omit=True) for f in attrs.fields(cls) if not f.eq}
-    structure = cattrs.gen.make_dict_structure_fn(cls, _converter, **overrides)
+    # Imported this late, cattrs loads while the agent is starting, and delays nothing.
+    from agyproxy.bus.structuring import reader
 
-    def read(raw: object, others: JSON) -> Model:
-        # Peers write an absent member as null.
-        given = {key: value for key, value in _exactly(raw, dict).items() if value is not None}
-        given.update(others)
-        model = structure(given, cls)
-        vars(model)["raw"] = raw
-        return model
-
-    return read
-
-
-def _model_hook(cls: type[Model]) -> Callable[[object, object], Any]:
-    return lambda raw, _: _reader(cls)(raw, {})
-
-
-def _is_sequence(annotation: Any) -> bool:
-    return get_origin(annotation) is Sequence
-
-
-def _is_model(annotation: object) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, Model)
-
-
-_converter = cattrs.Converter(detailed_validation=False)
-for _scalar in (str, int, bool):
-    _converter.register_structure_hook(_scalar, _exactly)
-_converter.register_structure_hook_func(lambda t: t == JSON, lambda v, _: _exactly(v, dict))
-_converter.register_structure_hook_factory(_is_sequence, _sequence_hook)
-_converter.register_structure_hook_factory(_is_model, _model_hook)
+    return reader(cls)

@@ -78,6 +78,8 @@ def root(ctx: click.Context) -> None:
     """An ACP agent that runs Google's Antigravity server, or COMMAND, behind a chain of fixes."""
     if ctx.invoked_subcommand:
         return
+    # What is imported stays for good, so the collector need never look at it.
+    gc.disable()
     settings = current_settings()
     stdio = Stdio()
     proxy = settings.proxy(stderr=log_to_stderr().write)
@@ -85,8 +87,8 @@ def root(ctx: click.Context) -> None:
         click.echo(_BY_HAND, err=True)
     if not any(plugin.installed for plugin in settings.plugins.values()):
         log.warning(NO_FIXES)
-    # What has been imported stays for good, so the collector need never look at it again.
     gc.freeze()
+    gc.enable()
     run(serve_stdio, proxy, stdio)
 
 

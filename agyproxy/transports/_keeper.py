@@ -9,11 +9,17 @@ It is on the path of every start, so it imports as little as it can.
 
 import os
 import select
-import signal
 import sys
 import time
 
 assert sys.platform != "win32"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    # `signal` adds only enums to this, and importing them would take a third of our start.
+    import _signal as signal
 
 SECONDS_TO_TERMINATE = 1.0
 _PR_SET_CHILD_SUBREAPER = 36
