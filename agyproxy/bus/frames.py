@@ -1,10 +1,10 @@
 """JSON-RPC messages as lines of bytes. No I/O happens here."""
 
 import codecs
-import contextlib
 import json
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import attrs
@@ -16,6 +16,8 @@ Id = int | float | str | None
 MAX_LINE_BYTES = 64 * 2**20
 #: Well short of what Python can read, so that whatever was read can be written again too.
 MAX_DEPTH = 400
+
+_STRING_OR_INFINITY = re.compile(rb'("(?:[^"\\]++|\\.)*+")|Infinity')
 
 
 @attrs.define
@@ -31,7 +33,9 @@ class Frame:
             return cls(body, orjson.dumps(body))
         except TypeError:
             # Lone surrogates, NaN, huge integers and deep nesting, which peers do send.
-            return cls(body, json.dumps(body, separators=(",", ":"), default=dict).encode())
+            line = json.dumps(body, separators=(",", ":"), default=dict).encode()
+            # `Infinity` is no JSON, but a number that overflows to it is.
+            return cls(body, _STRING_OR_INFINITY.sub(lambda m: m[1] or b"1e999", line))
 
     def with_id(self, id: Id) -> Self:
         if "id" in self.body and id_key(self.body["id"]) == id_key(id):
@@ -111,12 +115,16 @@ class _NotFinite(float):
     """orjson would write NaN as null. It refuses a subclass, so `json` gets to write it."""
 
 
+def _number(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _NotFinite(number)
+
+
 def _parse_exactly(line: bytes) -> Frame:
     if isinstance(line, Clipped):
         raise Unreadable(f"it is longer than {MAX_LINE_BYTES // 2**20} MiB")
     line = line.removeprefix(codecs.BOM_UTF8)
     try:
-        body = json.loads(line.decode(), parse_constant=_NotFinite)
+        body = json.loads(line.decode(), parse_float=_number, parse_constant=_number)
     except RecursionError:
         raise Unreadable("it is nested too deeply") from None
     except ValueError:
@@ -140,34 +148,3 @@ def _too_deep(body: JSON) -> bool:
         if not level:
             return False
     return True
-
-
-_SCALAR = rb'(?:"(?:[^"\\]|\\.){0,200}"|[-\w.]{1,40})'
-_MEMBER = rb'\s*"\w+"\s*:\s*' + _SCALAR + rb"\s*"
-_HEAD = rb"\s*\{((?:" + _MEMBER + rb',)*)\s*(?:"(\w+)")?'
-_TAIL = rb"(?:," + _MEMBER + rb")+(?=\}\s*$)"
-
-
-def unglued(line: bytes) -> tuple[bytes, Frame] | None:
-    """For a whole message that was written right behind an unfinished line: both parts."""
-    if (start := line.rfind(b'{"jsonrpc"')) > 0 and not isinstance(line, Clipped):
-        with contextlib.suppress(Unreadable):
-            return line[:start], _parse_exactly(line[start:])
-    return None
-
-
-def salvage(line: bytes) -> Iterator[JSON]:
-    """What can be told of the messages in an unreadable line, so that nobody waits in vain.
-
-    Yields the simple members at a message's two ends, such as `id` and `method`. A line holds
-    two messages when the first was cut short.
-    """
-    last = line.rfind(b'{"jsonrpc"')
-    for part in (line[:last], line[last:]) if last > 0 else (line,):
-        head, tail = re.match(_HEAD, part[:1024]), re.search(_TAIL, part[-256:])
-        if head:
-            members = head[1] + b'"%s":null' % (head[2] or b"") + (tail[0] if tail else b"")
-            try:
-                yield json.loads((b"{%s}" % members).decode(errors="replace"))
-            except ValueError:
-                continue

@@ -7,22 +7,12 @@ from typing import Any
 
 import trio
 
-from agyproxy.bus import requests
+from agyproxy.bus import damaged, requests
 from agyproxy.bus.chain import Chain
-from agyproxy.bus.frames import (
-    MAX_LINE_BYTES,
-    Frame,
-    Lines,
-    Unreadable,
-    id_key,
-    parser_for,
-    salvage,
-    unglued,
-)
+from agyproxy.bus.frames import MAX_LINE_BYTES, Frame, Lines, Unreadable, id_key, parser_for
 from agyproxy.bus.link import Link
 from agyproxy.bus.messages import (
     INVALID_PARAMS,
-    INVALID_REQUEST,
     PARSE_ERROR,
     Message,
     Notification,
@@ -211,7 +201,7 @@ class Reader:
         return False
 
     def _save_what_is_whole(self, line: bytes, problem: Unreadable) -> None:
-        broken, frame = unglued(line) or (line, None)
+        broken, frame = damaged.unglued(line) or (line, None)
         self._refuse(broken, problem)
         if frame:
             try:
@@ -227,13 +217,7 @@ class Reader:
             return
         reason = f"A message from the {self._peer} was refused: {problem}."
         log.warning("%s", reason)
-        known = [members for members in salvage(line) if "id" in members]
-        for members in known:
-            if "method" in members:
-                self._link.write(RpcError(reason, code=INVALID_REQUEST).to_frame(members["id"]))
-            elif "params" not in members:
-                self._link.answer(members["id"], RpcError(reason))
-        if not known and not self._stray:
+        if not (damaged.refuse(line, reason, self._link) or self._stray):
             self._link.write(RpcError(reason, code=PARSE_ERROR).to_frame(None))
 
     @property

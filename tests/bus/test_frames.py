@@ -6,7 +6,8 @@ import tracemalloc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agyproxy.bus.frames import Clipped, Frame, Lines, Unreadable, parser_for, salvage
+from agyproxy.bus.damaged import salvage
+from agyproxy.bus.frames import Clipped, Frame, Lines, Unreadable, parser_for
 from tests.guarantees.strategies import extras, ids, values
 
 

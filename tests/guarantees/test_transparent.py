@@ -123,12 +123,15 @@ async def test_a_changed_message_keeps_what_we_dont_know(seed, outer, params, in
         assert [agent.received[-1], *editor.received[2:]] == messages("changed", "max_tokens")
 
 
+@pytest.mark.parametrize("value", [b"NaN", b"1e999", b'[-1e999,"\\" Infinity"]'])
 @on_mock_clock
-async def test_not_a_number_survives_a_change():
+async def test_a_number_that_is_not_finite_survives_a_change(value):
+    call = {"sessionUpdate": "tool_call", "toolCallId": "t", "title": "x", "rawInput": "VALUE"}
+    update = line(method="session/update", params={"sessionId": "s1", "update": call})
     async with simulate(Changes(), agent=(agent := ScriptedAgent())) as editor:
-        agent.update("tool_call", toolCallId="t", title="x", rawInput=float("nan"))
+        agent.write(update.replace(b'"VALUE"', value) + b"\n")
         await editor.idle()
-        assert b'"rawInput":NaN' in editor.received_lines[-1]
+        assert b'"title":"changed","rawInput":' + value in editor.received_lines[-1]
 
 
 @pytest.mark.parametrize("around", [b"%s\r\n", b"\xef\xbb\xbf%s\n", b"\n \n%s\n"])

@@ -29,7 +29,8 @@ def pieces(data, dice):
 
 
 def framing():
-    from agyproxy.bus.frames import Frame, Lines, Unreadable, parser_for, salvage
+    from agyproxy.bus.damaged import salvage
+    from agyproxy.bus.frames import Frame, Lines, Unreadable, parser_for
 
     def check(text, dice):
         data, lines = text.encode(errors="surrogatepass"), Lines()
