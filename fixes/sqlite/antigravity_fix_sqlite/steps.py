@@ -117,7 +117,6 @@ class Step:
     """A command's output, a viewed file, an MCP result, or the answers to a question."""
     exit_code: int | None = None
     error: str = ""
-    error_detail: str = ""
     http_code: int = 0
     task_id: str = ""
     """Of a command that went to the background."""
@@ -149,7 +148,6 @@ def decode_step(idx: int, step_type: int, status: int, payload: object) -> Step:
     if blob.HasField("error") or blob.HasField("failure"):
         error = blob.error if blob.HasField("error") else blob.failure.error
         fields["error"] = _text(error.message or error.short)
-        fields["error_detail"] = _text(error.short)
         fields["http_code"] = error.http_code
     model = meta.model
     return Step(idx, step_type, status, model=_text(model.name), window=model.window, **fields)
