@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 
 import psutil
@@ -24,18 +25,23 @@ for line in sys.stdin:
 """
 
 
-def count_tasks(task):
-    children = (child for nursery in task.child_nurseries for child in nursery.child_tasks)
-    return 1 + sum(map(count_tasks, children))
+def tasks_under(task):
+    yield task
+    for nursery in task.child_nurseries:
+        for child in nursery.child_tasks:
+            yield from tasks_under(child)
+
+
+def descriptors():
+    for number in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):
+            yield number, os.fstat(number).st_ino
 
 
 def census():
-    us = psutil.Process()
-    return {
-        "processes": {each.pid for each in us.children(recursive=True)},
-        "tasks": count_tasks(trio.lowlevel.current_root_task()),
-        "descriptors": us.num_fds(),
-    }
+    """What exists, not how much: what earlier tests left may go at any time."""
+    pids = (each.pid for each in psutil.Process().children(recursive=True))
+    return {*pids, *tasks_under(trio.lowlevel.current_root_task()), *descriptors()}
 
 
 @contextlib.asynccontextmanager
@@ -71,7 +77,7 @@ async def test_fifty_clients_leave_no_process_task_or_descriptor():
         async with client(address) as agent:
             agents.add(int(agent))
             if len(agents) == CLIENTS:
-                assert agents <= census()["processes"]
+                assert agents <= census()
                 all_there.set()
             await all_there.wait()
 
@@ -83,6 +89,6 @@ async def test_fifty_clients_leave_no_process_task_or_descriptor():
                 for client in [through_connect, plainly] * (CLIENTS // 2):
                     nursery.start_soon(visit, client)
         with trio.move_on_after(30):
-            while census() != before:  # noqa: ASYNC110 - no event says that nothing is left
+            while census() - before:  # noqa: ASYNC110 - no event says that nothing is left
                 await trio.sleep(0.1)
-        assert census() == before
+        assert census() - before == set()
