@@ -1,4 +1,4 @@
-"""What the kernel itself says in the model's voice. It sends each such text as one chunk."""
+"""The kernel's own words. What it says in the model's voice, it sends as one chunk."""
 
 import re
 
@@ -37,6 +37,17 @@ ECHO_PREAMBLE = (
     "system as important information to pay attention to."
 )
 ECHO_OPEN, ECHO_CLOSE = "<SYSTEM_MESSAGE>", "</SYSTEM_MESSAGE>"
+
+#: A pattern, found in the report of a model that has no capacity left.
+OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
+#: In the log line that holds a sign-in link.
+SIGN_IN = "Open the following link to authenticate"
+#: The slash commands that the kernel answers without the model.
+LOCAL_COMMANDS = frozenset({"usage", "logout"})
+#: The names that the tool which starts a subagent has had.
+SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
+#: How the id of a tool call starts if it is a question to the user.
+QUESTION_ID = "interaction_"
 
 
 def is_cancel_text(text: str) -> bool:

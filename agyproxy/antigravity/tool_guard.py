@@ -20,6 +20,7 @@ from agyproxy.acp.requests import (
 )
 from agyproxy.acp.updates import ToolCall, ToolUpdate
 from agyproxy.acp.view import Session, Turn
+from agyproxy.antigravity import phrases
 from agyproxy.antigravity.identity import is_kernel, kernel_version
 from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
 from agyproxy.bus import Forward, RpcError, on
@@ -73,7 +74,7 @@ class Tool:
             if server := _text(said, "server", "serverName", "mcpServerName", "ServerName"):
                 name = _text(said, "tool", "toolName", "mcpToolName", "ToolName")
                 return cls(call.kind, name, server, paths)
-        if call.kind is None and call.tool_call_id.startswith("interaction_"):
+        if call.kind is None and call.tool_call_id.startswith(phrases.QUESTION_ID):
             return cls(name="ask_question")
         # A command's title is its command line, which can look like anything.
         title = call.title if call.title and call.kind not in (None, "execute") else ""

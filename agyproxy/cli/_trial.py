@@ -15,6 +15,7 @@ from agyproxy.acp.requests import (
     InitializeResult,
     NewSession,
 )
+from agyproxy.antigravity import phrases
 from agyproxy.bus import RpcError
 from agyproxy.cli._report import Report
 from agyproxy.transports.launch import Launch
@@ -39,7 +40,7 @@ class SignInWatch(Middleware):
         return launch.with_env(BROWSER="true", NO_BROWSER="true", PYTHONUNBUFFERED="1")
 
     def stderr(self, line: str) -> str | None:
-        if "Open the following link to authenticate" not in line:
+        if phrases.SIGN_IN not in line:
             return line
         self.waiting.cancel()
         return None

@@ -34,8 +34,6 @@ _SECONDS_BETWEEN_NOTICES = 10
 #: How long a seat waits for an agent that goes on after the editor was answered.
 _SECONDS_TO_SETTLE = 60
 
-_OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
-
 
 @attrs.define(eq=False, repr=False)
 class _Seat:
@@ -84,7 +82,7 @@ class Usher:
         if view.protocol_version != 1:
             raise RpcError("The admission queue works with ACP version 1 only.")
         advertised = [command.name for command in session.commands]
-        if is_kernel(view.agent) and request.command in {"usage", "logout"} & {*advertised}:
+        if is_kernel(view.agent) and request.command in phrases.LOCAL_COMMANDS & {*advertised}:
             return await forward(request)  # The kernel answers these without the model.
         seat = session.state(_Seat)
         seat.prompts += 1
@@ -200,4 +198,4 @@ class Usher:
 
 
 def _is_overload(text: str) -> bool:
-    return re.search(_OVERLOADED, text) is not None
+    return re.search(phrases.OVERLOADED, text) is not None

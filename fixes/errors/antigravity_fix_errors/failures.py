@@ -13,10 +13,7 @@ Kind = Literal["quota", "capacity", "model", "mcp", "engine_lost"]
 # The first match wins.
 _KINDS: tuple[tuple[Kind, str], ...] = (
     ("mcp", r"^The MCP server '|MCP load failed"),
-    (
-        "capacity",
-        r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand",
-    ),
+    ("capacity", phrases.OVERLOADED),
     ("quota", r"^Usage Limit Reached|RESOURCE_EXHAUSTED|Error 429"),
     ("engine_lost", r"^Agent connection was lost|Harness process exited|doneCh|received 1000 \(OK"),
 )

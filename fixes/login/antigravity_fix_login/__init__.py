@@ -29,11 +29,11 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity
+from agyproxy.antigravity import is_antigravity, phrases
 from antigravity_fix_login import browser
 
 TERMINAL_METHOD = "agyproxy-login"
-_ANNOUNCEMENT = "Open the following link to authenticate the ACP server: "
+_ANNOUNCEMENT = f"{phrases.SIGN_IN} the ACP server: "
 _ELSEWHERE = "Run `agyproxy login` in a terminal on the machine where agyproxy runs."
 
 

@@ -5,7 +5,7 @@ import re
 import attrs
 
 from agyproxy import Middleware, Place, option
-from agyproxy.antigravity import is_kernel
+from agyproxy.antigravity import is_kernel, phrases
 
 _GLOG = r"(?P<level>[IWEF])\d{4} [\d:.]+ +\d+ [^\s\]]+\] "
 _PYTHON_LOG = r"(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL):[\w.]+:"
@@ -13,7 +13,6 @@ _RELAYED = "harness stderr: "
 #: The engine starts most lines with this, whatever their level.
 _FALSE_ALARM = "ERROR: logging before google.Init: "
 _ROUTINE_LEVELS = ("I", "INFO", "DEBUG")
-_SIGN_IN_LINK = "Open the following link to authenticate"
 
 
 class Logs(Middleware):
@@ -53,7 +52,7 @@ def _is_noise(line: str, trust_python_levels: bool) -> bool:
         return _engine_line_is_noise(line[start + len(_RELAYED) :].removeprefix(_FALSE_ALARM))
     if not prefix or not (glog or trust_python_levels):
         return False
-    return prefix["level"] in _ROUTINE_LEVELS and _SIGN_IN_LINK not in line
+    return prefix["level"] in _ROUTINE_LEVELS and phrases.SIGN_IN not in line
 
 
 def _engine_line_is_noise(line: str) -> bool:

@@ -3,11 +3,11 @@
 import attrs
 
 from agyproxy import ToolCall, ToolUpdate
+from agyproxy.antigravity import phrases
 from antigravity_fix_loops import actions
 from antigravity_fix_loops.detector import Action, Detector, Loop
 
 _NEVER_EXECUTED = "Tool call was approved but never executed."
-_SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
 
 #: Whose calls: the session's own agent, or else the subagent with this id.
 MAIN = ""
@@ -34,7 +34,7 @@ class Calls:
             self._announced[call_id] = update
             if update.kind == "execute":
                 self.running_commands.add(call_id)
-            elif (update.title or "").rstrip("?").endswith(_SUBAGENT_TOOLS):
+            elif (update.title or "").rstrip("?").endswith(phrases.SUBAGENT_TOOLS):
                 self.has_subagents = True
         if not update.finished:
             return None
@@ -44,7 +44,7 @@ class Calls:
         if call is None or update.raw_output in (None, _NEVER_EXECUTED):
             return None
         action = actions.from_frames(call, update)
-        if call_id.startswith("interaction_"):
+        if call_id.startswith(phrases.QUESTION_ID):
             action = action._replace(waits=True)
         return self.add(action._replace(title=call.title or "", time=now), self.owner(call_id))
 

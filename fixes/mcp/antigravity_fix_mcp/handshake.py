@@ -2,14 +2,8 @@
 
 import trio
 
-from antigravity_fix_mcp.messages import (
-    METHOD_NOT_FOUND,
-    SESSION_HEADER,
-    VERSION_HEADER,
-    Answer,
-    Post,
-    ServerError,
-)
+from agyproxy.bus import METHOD_NOT_FOUND
+from antigravity_fix_mcp.messages import SESSION_HEADER, VERSION_HEADER, Answer, Post, ServerError
 from antigravity_fix_mcp.upstream import Upstream
 
 _OLDER_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")

@@ -8,14 +8,12 @@ from typing import Any, Self
 import attrs
 
 from agyproxy import JSON
+from agyproxy.bus import INTERNAL_ERROR
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 
 VERSION_HEADER = b"mcp-protocol-version"
 SESSION_HEADER = b"mcp-session-id"
-
-METHOD_NOT_FOUND = -32601
-INTERNAL_ERROR = -32603
 
 
 class ServerError(Exception):

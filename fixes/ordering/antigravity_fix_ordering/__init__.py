@@ -18,10 +18,9 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, phrases
 
 _SECONDS_TO_HOLD_EARLY_UPDATES = 30
-_SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
 _BETWEEN_SENTENCES = ("\n", ". ", "! ", "? ")
 
 
@@ -122,4 +121,4 @@ class Ordering(KernelFix):
 
 def _starts_subagent(update: ToolUpdate) -> bool:
     title = (update.title or "").rstrip("?")
-    return title.endswith(_SUBAGENT_TOOLS) or dig(update.raw_input, "Subagents") is not None
+    return title.endswith(phrases.SUBAGENT_TOOLS) or dig(update.raw_input, "Subagents") is not None

@@ -14,7 +14,7 @@ from agyproxy import (
     Turn,
     on,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, phrases
 
 
 @attrs.define(eq=False, repr=False)
@@ -27,7 +27,7 @@ class _Dialog:
 
     @property
     def is_question(self) -> bool:
-        return self.request.tool_call.tool_call_id.startswith("interaction_")
+        return self.request.tool_call.tool_call_id.startswith(phrases.QUESTION_ID)
 
     def note(self) -> str:
         """What the model needs to know of a message that was typed in this dialog's place."""

@@ -22,14 +22,12 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity
+from agyproxy.antigravity import is_antigravity, phrases
 from agyproxy.paths import config_dir
 from agyproxy.records import SessionRecords
 from antigravity_fix_system_prompt import paseo, requested
 
 _MAX_FILE_BYTES = 2**17
-#: The kernel answers these itself, so the model would never see a note on them.
-_LOCAL_COMMANDS = ("usage", "logout")
 _HEADING = "Instructions for this whole conversation, from the user's editor and settings:"
 _RECORDS = SessionRecords("system-prompt")
 
@@ -128,7 +126,8 @@ class SystemPrompt(Middleware):
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         state = self.session(request).state(_Instructions)
-        if not (state.due or state.awaited) or request.command in _LOCAL_COMMANDS:
+        # The model would never see a note on a command that the kernel answers itself.
+        if not (state.due or state.awaited) or request.command in phrases.LOCAL_COMMANDS:
             return await forward(request)
         if agent_id := state.awaited:
             late = await paseo.wait_and_read(agent_id)

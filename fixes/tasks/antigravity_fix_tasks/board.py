@@ -5,10 +5,10 @@ import json
 import attrs
 
 from agyproxy import JSON, ToolUpdate, dig
+from agyproxy.antigravity import phrases
 
 RUNNING, DONE, STOPPED = "running", "done", "stopped"
 
-_LAUNCHES = ("invoke_subagent", "start_subagent")
 _LONGEST_LABEL = 200
 
 
@@ -88,7 +88,7 @@ class Board:
 
 def _is_launch(title: str) -> bool:
     verb, _, tool = title.rstrip("?").partition(" ")
-    return verb in ("Run", "Running") and tool in _LAUNCHES
+    return verb in ("Run", "Running") and tool in phrases.SUBAGENT_TOOLS
 
 
 def _roles(raw_input: object) -> list[str]:
