@@ -26,6 +26,13 @@ MARK = "> **agyproxy:** "
 _SECONDS_TO_END_TURNS = 5
 
 
+def as_chat(notice: Notice) -> AgentMessageChunk:
+    """A notice, for an editor that has none."""
+    lines = "\n".join(filter(None, [notice.title, notice.description])).splitlines()
+    text = "\n\n" + MARK + "\n> ".join(lines) + "\n\n"
+    return AgentMessageChunk(session_id=notice.session_id, text=text)
+
+
 class EditorEnd(Middleware):
     def __init__(self, after_handshake: Callable[[], None]) -> None:
         self._after_handshake = after_handshake
@@ -83,9 +90,7 @@ class EditorEnd(Middleware):
     def show_notice(self, notice: Notice) -> Notice | AgentMessageChunk:
         if notice.envelope or self.view.editor.supports("session", "notices"):
             return notice
-        lines = "\n".join(filter(None, [notice.title, notice.description])).splitlines()
-        text = "\n\n" + MARK + "\n> ".join(lines) + "\n\n"
-        return AgentMessageChunk(session_id=notice.session_id, text=text)
+        return as_chat(notice)
 
     @on
     def hide_notes(self, chunk: UserMessageChunk) -> UserMessageChunk | None:

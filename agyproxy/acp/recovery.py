@@ -307,12 +307,9 @@ class Recovery(Middleware):
 
     async def _stop_if_idle(self) -> None:
         agent, sessions = self.view.agent, self.view.sessions.values()
-        restorable = agent.supports("loadSession") or agent.supports(
-            "sessionCapabilities", "resume"
-        )
         if self._in_flight or self._jobs or any(session.busy for session in sessions):
             self._watch_for_idleness()
-        elif self.view.protocol_version == 1 and (restorable or not sessions):
+        elif self.view.protocol_version == 1 and (agent.can_reopen or not sessions):
             await self.restart_agent("it was idle")
 
 

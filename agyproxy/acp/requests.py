@@ -47,6 +47,11 @@ class InitializeResult(Model):
         """Whether a capability is advertised: `supports("sessionCapabilities", "resume")`."""
         return dig(self.agent_capabilities, *path) not in (None, False)
 
+    @property
+    def can_reopen(self) -> bool:
+        """Whether a session can be loaded or resumed."""
+        return self.supports("loadSession") or self.supports("sessionCapabilities", "resume")
+
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Initialize(Request[InitializeResult]):

@@ -14,9 +14,10 @@ from agyproxy.acp.agent_end import AgentEnd
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.requests import AGENT
 from agyproxy.acp.view import Session, View, write
-from agyproxy.bus import Bus, Lines, Link, MiddlewareError, RpcError, open_background
+from agyproxy.bus import Bus, Link, MiddlewareError, RpcError, open_background
 from agyproxy.errors import UserError
 from agyproxy.transports.launch import AgentProcess, Launch, Spawn
+from agyproxy.transports.log import read_log
 
 log = logging.getLogger("agyproxy")
 
@@ -170,7 +171,7 @@ class Supervisor:
             open_background() as nursery,
         ):
             life, log_ended = Life(process, link), trio.Event()
-            nursery.start_soon(self._read_log, process.stderr, log_ended)
+            nursery.start_soon(read_log, process.stderr, self._log_line, log_ended)
             nursery.start_soon(self._end_after, life, process.wait)
             nursery.start_soon(self._end_after, life, link.ended.wait)
             task_status.started(life)
@@ -207,15 +208,6 @@ class Supervisor:
         assert isinstance(end, AgentEnd)
         end.agent_gone()
         life.link.close(error)
-
-    async def _read_log(self, stream: trio.abc.ReceiveStream, ended: trio.Event) -> None:
-        lines = Lines()
-        while not ended.is_set():
-            data = bytes(await stream.receive_some())
-            for line in lines.feed(data):
-                self._log_line(line)
-            if not data:
-                ended.set()
 
     def _log_line(self, raw: bytes) -> None:
         line: str | None = raw.decode(errors="replace").rstrip("\r")

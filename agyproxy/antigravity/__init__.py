@@ -1,7 +1,7 @@
 """Finding, installing and launching Google's programs, and what fixes need to know of them."""
 
 from agyproxy.antigravity import phrases
-from agyproxy.antigravity.home import gemini_home
+from agyproxy.antigravity.home import conversations_dir, gemini_home
 from agyproxy.antigravity.identity import (
     KernelFix,
     is_antigravity,
@@ -13,6 +13,7 @@ from agyproxy.antigravity.identity import (
 
 __all__ = [
     "KernelFix",
+    "conversations_dir",
     "gemini_home",
     "is_antigravity",
     "is_cli",

@@ -14,7 +14,7 @@ import orjson
 
 from agyproxy.acp.requests import OpenSession, OpenSessionResult
 from agyproxy.acp.view import Session, View
-from agyproxy.antigravity.home import gemini_home
+from agyproxy.antigravity.home import conversations_dir
 from agyproxy.bus import JSON, Forward
 from agyproxy.records import SessionRecords
 
@@ -188,12 +188,7 @@ class SavedFilters:
         if not re.fullmatch(r"[\w-]+", session_id):
             return None
         try:
-            path = (
-                gemini_home(self._view.launch.env)
-                / "antigravity-acp"
-                / "conversations"
-                / f"{session_id}.meta"
-            )
+            path = conversations_dir(self._view.launch.env) / f"{session_id}.meta"
             meta = orjson.loads(path.read_bytes())
         except (OSError, ValueError):
             return None

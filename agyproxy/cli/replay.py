@@ -1,15 +1,11 @@
 """`agyproxy replay`: a recording through the present chain."""
 
-import contextlib
 import difflib
 import functools
 import json
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import attrs
 import click
@@ -21,6 +17,7 @@ from agyproxy.recording.differences import Difference
 from agyproxy.recording.replay import Replay, replay
 from agyproxy.settings import Settings
 from agyproxy.testing import run_on_mock_clock
+from agyproxy.testing.scratch import scratch_home
 
 _COLOURS = {"-": "red", "+": "green"}
 
@@ -66,21 +63,10 @@ def command(file: Path, as_json: bool) -> None:
 def _replay(run: Run, settings: Settings) -> Replay:
     model, effort = settings.general.model, settings.general.effort
     preferences = Preferences(model, effort) if model or effort else None
-    with _scratch_home():
+    # Fixes repair and remember sessions, and must not do that to the user's real ones.
+    with scratch_home("replay", hiding=("XDG_", "PASEO_")):
         task = functools.partial(replay, run, *settings.middleware(), preferences=preferences)
         return run_on_mock_clock(task)
-
-
-@contextlib.contextmanager
-def _scratch_home() -> Iterator[None]:
-    """Fixes repair and remember sessions, and must not do that to the user's real ones."""
-    with tempfile.TemporaryDirectory(prefix="agyproxy-replay-") as home:
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "PASEO_"))}
-        variables |= {"HOME": home, "USERPROFILE": home}
-        variables["GEMINI_HOME"] = os.path.join(home, ".gemini")
-        variables["AGYPROXY_HOME"] = os.path.join(home, ".agyproxy")
-        with mock.patch.dict(os.environ, variables, clear=True):
-            yield
 
 
 def _show(difference: Difference) -> None:

@@ -1,10 +1,7 @@
 """A fix's scene in `agyproxy demo`."""
 
-import contextlib
 import functools
-import os
-import tempfile
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ from agyproxy.acp.middleware import Middleware
 from agyproxy.testing.clock import run_on_mock_clock
 from agyproxy.testing.kernel import Kernel
 from agyproxy.testing.narration import transcript
+from agyproxy.testing.scratch import scratch_home
 from agyproxy.testing.simulation import KERNEL_LAUNCH, Agent, Simulation, simulate
 from agyproxy.transports.launch import Launch
 
@@ -44,7 +42,7 @@ class Scenario:
 
     def run(self, fix: type[Middleware] | None) -> list[str]:
         """What the editor gets with `fix`, or with None straight from the kernel."""
-        with _scratch_home() as folder:
+        with scratch_home("demo", hiding=("AGY", "PASEO_")) as folder:
             task = functools.partial(self._run, fix, folder)
             lines = trio.run(task) if self.real_time else run_on_mock_clock(task)
         return [line.replace(str(folder), "~") for line in lines]
@@ -61,20 +59,3 @@ class Scenario:
             lines = await self.play(editor)
             await editor.idle()
             return transcript(editor.received[skipped:], editor.sent) if lines is None else lines
-
-
-@contextlib.contextmanager
-def _scratch_home() -> Iterator[Path]:
-    from unittest import mock
-
-    with tempfile.TemporaryDirectory(prefix="agyproxy-demo-") as name:
-        folder = Path(name).resolve()
-        variables = {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("AGY", "PASEO_"))},
-            "HOME": str(folder),
-            "USERPROFILE": str(folder),
-            "GEMINI_HOME": str(folder / ".gemini"),
-            "AGYPROXY_HOME": str(folder / ".agyproxy"),
-        }
-        with mock.patch.dict(os.environ, variables, clear=True):
-            yield folder

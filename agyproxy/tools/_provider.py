@@ -130,11 +130,10 @@ class ToolProvider(Middleware):
     async def _refresh_tools(
         self, request: Prompt, forward: Forward[Prompt, PromptResult]
     ) -> PromptResult:
-        session, supports = self.turn.session, self.view.agent.supports
+        session = self.turn.session
         offer = self._offer_to(session.id)
-        can_reopen = supports("loadSession") or supports("sessionCapabilities", "resume")
         changed = offer and offer.toolbox.stock(self.tools(session))
-        if offer and changed and offer.known_to_agent and can_reopen:
+        if offer and changed and offer.known_to_agent and self.view.agent.can_reopen:
             # An agent lists the tools once, when it connects.
             offer.known_to_agent = False
             self.reopen(session)

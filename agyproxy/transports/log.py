@@ -1,12 +1,29 @@
-"""Writing the log to stderr without ever waiting for its reader."""
+"""The log: reading a child's, and writing ours to stderr without ever waiting for its reader."""
 
 import logging
 import os
 import queue
 import threading
+from collections.abc import Callable
+
+import trio
+
+from agyproxy.bus import Lines
 
 #: Lines are dropped while this many bytes are waiting. An editor may never read stderr.
 MAX_WAITING_BYTES = 16 * 2**20
+
+
+async def read_log(
+    stream: trio.abc.ReceiveStream, take: Callable[[bytes], object], ended: trio.Event
+) -> None:
+    """Hand each line to `take`, an unfinished last one too, and then set `ended`."""
+    lines, data = Lines(), None
+    while data != b"":
+        data = bytes(await stream.receive_some())
+        for line in lines.feed(data):
+            take(line)
+    ended.set()
 
 
 class StderrLog(logging.Handler):

@@ -112,7 +112,7 @@ class Conversation:
         outcome = run.outcome
         assert outcome
         if isinstance(outcome, translate.Ended) and not outcome.error:
-            return outcome.result()
+            return PromptResult(stop_reason="end_turn", usage=outcome.usage)
         with trio.CancelScope(shield=True):
             await self._stop(interrupt=False)
         if isinstance(outcome, RpcError):

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 import trio
 
-from agyproxy.bus import Lines, RpcError, open_background
+from agyproxy.bus import RpcError, open_background
+from agyproxy.transports.log import read_log
 
 #: Editors give up on a cancel after two seconds.
 _SECONDS_TO_LEAVE = 1.5
@@ -69,15 +70,9 @@ async def running(
 ) -> AsyncIterator[Agy]:
     """However the block is left, the process is gone afterwards."""
 
-    async def read_log(stream: trio.abc.ReceiveStream) -> None:
-        lines = Lines()
-        while not logged.is_set():
-            data = bytes(await stream.receive_some())
-            for line in lines.feed(data):
-                agy.log.append(line.decode(errors="replace").rstrip()[:2000])
-                stderr(agy.log[-1])
-            if not data:
-                logged.set()
+    def log_line(line: bytes) -> None:
+        agy.log.append(line.decode(errors="replace").rstrip()[:2000])
+        stderr(agy.log[-1])
 
     pipe, logged = subprocess.PIPE, trio.Event()
     try:
@@ -90,7 +85,7 @@ async def running(
     assert process.stdout
     assert process.stderr
     async with process.stdout, process.stderr, open_background() as nursery:
-        nursery.start_soon(read_log, process.stderr)
+        nursery.start_soon(read_log, process.stderr, log_line, logged)
         try:
             yield agy
         finally:

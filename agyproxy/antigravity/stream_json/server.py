@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from agyproxy._version import __version__
-from agyproxy.acp.editor_end import MARK
+from agyproxy.acp.editor_end import as_chat
 from agyproxy.acp.parts import ConfigOption, Modes
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
@@ -34,7 +34,7 @@ from agyproxy.acp.requests import (
     SetMode,
     SetModel,
 )
-from agyproxy.acp.updates import AgentMessageChunk, Notice, Update
+from agyproxy.acp.updates import Notice, Update
 from agyproxy.antigravity.stream_json import cap, process
 from agyproxy.antigravity.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
 from agyproxy.antigravity.stream_json.conversation import Conversation, Host
@@ -209,8 +209,7 @@ class Server(Middleware):
 
     def _show(self, update: Update) -> None:
         if isinstance(update, Notice) and not self._greeting.supports("session", "notices"):
-            text = "\n> ".join(filter(None, [update.title, update.description]))
-            update = AgentMessageChunk(session_id=update.session_id, text=f"\n\n{MARK}{text}\n\n")
+            update = as_chat(update)
         self.send(update)
 
     async def _room(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import attrs
 
 from agyproxy.acp.parts import dig
-from agyproxy.acp.requests import AUTH_REQUIRED, PromptResult
+from agyproxy.acp.requests import AUTH_REQUIRED
 from agyproxy.acp.updates import AgentMessageChunk, Notice, ToolCall, ToolCallUpdate, Update
 from agyproxy.bus import JSON, RpcError
 
@@ -60,9 +60,6 @@ class Ended:
     usage: JSON | None
     #: Why the turn failed, if it did.
     error: str | None = None
-
-    def result(self, stop_reason: str = "end_turn") -> PromptResult:
-        return PromptResult(stop_reason=stop_reason, usage=self.usage)
 
 
 Event = Update | Started | Stepped | ToolUsed | Ended

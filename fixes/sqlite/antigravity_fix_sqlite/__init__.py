@@ -1,6 +1,7 @@
 """Read, repair and clean up Antigravity's conversation databases."""
 
-from antigravity_fix_sqlite.conversation import Conversation, UnreadableError, conversations_dir
+from agyproxy.antigravity import conversations_dir
+from antigravity_fix_sqlite.conversation import Conversation, UnreadableError
 from antigravity_fix_sqlite.middleware import SqliteFix, StorageFix
 
 __all__ = ["Conversation", "SqliteFix", "StorageFix", "UnreadableError", "conversations_dir"]

@@ -13,9 +13,10 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
+from agyproxy.antigravity import conversations_dir
 from agyproxy.errors import UserError
 from antigravity_fix_sqlite import store
-from antigravity_fix_sqlite.conversation import UnreadableError, conversations_dir
+from antigravity_fix_sqlite.conversation import UnreadableError
 from antigravity_fix_sqlite.locks import InUseError
 from antigravity_fix_sqlite.repair import repair
 from antigravity_fix_sqlite.store import StoredSession

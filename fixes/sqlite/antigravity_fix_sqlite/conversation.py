@@ -5,15 +5,14 @@ This module is imported at start-up. apsw and protobuf are not, until something 
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import trio
 
-from agyproxy.antigravity import gemini_home
+from agyproxy.antigravity import conversations_dir
 
 if TYPE_CHECKING:
     from antigravity_fix_sqlite.reader import Reader
@@ -28,11 +27,6 @@ class UnreadableError(Exception):
 
 class UnknownLayoutError(UnreadableError):
     """The database is sound, but not laid out as we know it."""
-
-
-def conversations_dir(env: Mapping[str, str] = os.environ) -> Path:
-    """Where a kernel that runs with the environment `env` keeps its databases."""
-    return gemini_home(env) / "antigravity-acp" / "conversations"
 
 
 class Conversation:

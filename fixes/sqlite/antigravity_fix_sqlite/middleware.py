@@ -16,14 +16,9 @@ from agyproxy import (
     UserError,
     on,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, conversations_dir
 from antigravity_fix_sqlite import ledger
-from antigravity_fix_sqlite.conversation import (
-    Conversation,
-    UnknownLayoutError,
-    UnreadableError,
-    conversations_dir,
-)
+from antigravity_fix_sqlite.conversation import Conversation, UnknownLayoutError, UnreadableError
 
 _News = tuple[str, Literal["info", "warning"]]
 
