@@ -1,14 +1,28 @@
 """Where agyproxy keeps its files. Asking for a folder does not create it."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from agyproxy.errors import UserError
 
+_pinned_config_dir = ContextVar[Path | None]("pinned_config_dir", default=None)
+
 
 def config_dir() -> Path:
     """The folder of `config.toml`."""
-    return _folder("config")
+    return _pinned_config_dir.get() or _folder("config")
+
+
+@contextlib.contextmanager
+def config_dir_pinned() -> Iterator[None]:
+    """A block in which the config folder stays where it is, even if the home moves."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(NoHomeError):
+            stack.callback(_pinned_config_dir.reset, _pinned_config_dir.set(config_dir()))
+        yield
 
 
 def state_dir() -> Path:

@@ -102,16 +102,16 @@ class Settings:
 
     def instantiate(self, plugin: Plugin) -> Middleware | None:
         """A configured instance, or None if its code is broken."""
+        return plugin.load(Middleware, functools.partial(self.options, plugin.name))
 
-        def configure(cls: type[Middleware]) -> object:
-            values = {
-                **{k.replace("-", "_"): v for k, v in self.tables.get(plugin.name, {}).items()},
-                **from_environment(cls.Options, f"AGYPROXY_{plugin.name}", os.environ),
-                **self.overrides.get(plugin.name, {}),
-            }
-            return build_options(cls.Options, plugin.name, values)
-
-        return plugin.load(Middleware, configure)
+    def options(self, name: str, cls: type[Middleware]) -> object:
+        """The `Options` of the middleware with this name."""
+        values = {
+            **{key.replace("-", "_"): value for key, value in self.tables.get(name, {}).items()},
+            **from_environment(cls.Options, f"AGYPROXY_{name}", os.environ),
+            **self.overrides.get(name, {}),
+        }
+        return build_options(cls.Options, name, values)
 
     def middleware(self) -> list[Middleware]:
         """Fresh instances of all that is enabled."""

@@ -23,6 +23,9 @@ class NotifyWhenDone(Middleware):
 
     options: Options
 
+    def applies(self) -> bool:
+        return super().applies() and not self.view.replaying
+
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         began, outcome = trio.current_time(), "failed"

@@ -146,6 +146,8 @@ class View:
     #: How the agent was last started.
     launch: Launch = attrs.Factory(lambda: Launch(()))
     sessions: Mapping[str, Session] = attrs.Factory(dict)
+    #: Whether both peers are a recording. If so, leave other programs and shared files alone.
+    replaying: bool = False
 
     def _enter(self, session_id: str) -> Session:
         sessions: dict[str, Session] = vars(self)["sessions"]

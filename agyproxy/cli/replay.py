@@ -3,15 +3,18 @@
 import difflib
 import functools
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import attrs
 import click
 
 from agyproxy.acp.view import Preferences
 from agyproxy.cli._settings import current_settings, settings_flags
+from agyproxy.paths import config_dir_pinned
 from agyproxy.recording import Run, read
 from agyproxy.recording.differences import Difference
 from agyproxy.recording.replay import Replay, replay
@@ -63,9 +66,15 @@ def command(file: Path, as_json: bool) -> None:
 def _replay(run: Run, settings: Settings) -> Replay:
     model, effort = settings.general.model, settings.general.effort
     preferences = Preferences(model, effort) if model or effort else None
+    real_environment = dict(os.environ)
     # Fixes repair and remember sessions, and must not do that to the user's real ones.
-    with scratch_home("replay", hiding=("XDG_", "PASEO_")):
-        task = functools.partial(replay, run, *settings.middleware(), preferences=preferences)
+    with config_dir_pinned(), scratch_home("replay", hiding=("XDG_", "PASEO_")):
+        middleware = settings.middleware()
+        # A `~` in an option still means the real home.
+        with mock.patch.dict(os.environ, real_environment):
+            for each in middleware:
+                each.options = settings.options(each.name, type(each))
+        task = functools.partial(replay, run, *middleware, preferences=preferences)
         return run_on_mock_clock(task)
 
 

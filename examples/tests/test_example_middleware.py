@@ -3,8 +3,11 @@ import sys
 import pytest
 import trio
 
+from agyproxy.recording import read
+from agyproxy.recording.replay import replay
 from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, on_mock_clock, simulate, spawned
 from examples import deny_commands, notify_when_done, redact_secrets, slash_commands, token_budget
+from tests.recording.test_replay_command import SAMPLE
 
 
 @on_mock_clock
@@ -77,6 +80,18 @@ async def test_only_long_turns_that_were_not_cancelled_notify(monkeypatch):
         editor.cancel()
         await reply
     assert messages == ["The agent finished after 90 s."]
+
+
+@on_mock_clock
+async def test_a_replay_notifies_nobody(monkeypatch):
+    async def notify(self, message):
+        messages.append(message)
+
+    messages = []
+    monkeypatch.setattr(notify_when_done.NotifyWhenDone, "notify", notify)
+    result = await replay(read(SAMPLE)[0], notify_when_done.NotifyWhenDone.configured(seconds=0))
+    assert result.seen().text
+    assert messages == []
 
 
 async def test_the_notification_is_the_commands_last_argument(capfd):

@@ -1,10 +1,12 @@
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 import trio
 
-from agyproxy import Forward, Middleware, Prompt, PromptResult, SetMode, on
+from agyproxy import Forward, Middleware, Prompt, PromptResult, SetMode, on, paths
 from agyproxy.recording import Run, read
 from agyproxy.recording.replay import replay
 from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, on_mock_clock, spawned
@@ -99,3 +101,35 @@ async def test_a_session_with_every_fix_replays_alike(tmp_path, scratch_home):
     done = agyproxy("replay", path)
     assert (done.returncode, done.stdout.endswith("no differences.\n")) == (0, True), done.stdout
     assert files == {file: file.stat().st_mtime_ns for file in scratch_home.rglob("*")}
+
+
+async def record(path, *flags, prompts=("say one",)):
+    async with spawned(*AGYPROXY, *flags, "--record", path, "--", *SIMULATED_KERNEL) as editor:
+        for prompt in prompts:
+            await editor.prompt(prompt)
+
+
+def differences(path, *flags):
+    (report,) = json.loads(agyproxy("replay", path, *flags, "--json").stdout)["runs"]
+    return report["differences"] + report["faults"]
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"), [("rules.md", paths.config_dir), ("~/rules.md", Path.home)]
+)
+async def test_a_file_that_an_option_names_is_found(tmp_path, name, folder):
+    (paths.private_dir(folder()) / "rules.md").write_text("Be brief.", encoding="utf-8")
+    flags = ("--only", "system-prompt", "--set", f"system-prompt.file={name}")
+    await record(tmp_path / "r.jsonl", *flags)
+    assert "Be brief." in (tmp_path / "r.jsonl").read_text(encoding="utf-8")
+    assert differences(tmp_path / "r.jsonl", *flags) == []
+
+
+async def test_the_admission_queue_is_neither_joined_nor_waited_for(tmp_path):
+    folder = paths.private_dir(tmp_path / "shared")
+    options = ("enabled=true", "start_interval=0.2", f"state_dir={folder}")
+    flags = ("--only", "admission", *(f"--set=admission.{each}" for each in options))
+    await record(tmp_path / "r.jsonl", *flags, prompts=["sleep 0.3 ;; say done"] * 3)
+    shutil.rmtree(folder / "admission")
+    assert differences(tmp_path / "r.jsonl", *flags) == []
+    assert list(folder.iterdir()) == []

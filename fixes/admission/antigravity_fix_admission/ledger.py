@@ -78,6 +78,9 @@ class Ledger:
                 raise UserError(f"Files in {self._folder} can't be locked.")
         self.keep_open = kept_with_agent(self._presence)
 
+    def now(self) -> float:
+        return now()
+
     def close(self) -> None:
         os.close(self._presence)
         with contextlib.suppress(OSError):

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import attrs
@@ -22,6 +23,7 @@ from agyproxy import (
 )
 from agyproxy.antigravity import is_kernel, phrases
 from antigravity_fix_admission import ledger
+from antigravity_fix_admission.private_ledger import PrivateLedger
 from antigravity_fix_admission.queue import Limits, Queue, Ticket, Wait
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ class _Seat:
 
 
 class Usher:
-    def __init__(self, fix: "Admission", book: ledger.Ledger, agent: str) -> None:
+    def __init__(self, fix: "Admission", book: ledger.Ledger | PrivateLedger, agent: str) -> None:
         self.keep_open = book.keep_open
         self._fix = fix
         self._ledger = book
@@ -63,14 +65,7 @@ class Usher:
         agent = os.environ.get("PASEO_AGENT_ID")
         if agent and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,255}", agent):
             raise UserError("PASEO_AGENT_ID may hold up to 256 letters, digits and '._:-' only.")
-        try:
-            book = ledger.Ledger(ledger.safe_folder(fix.options.state_dir))
-            with trio.fail_after(_SECONDS_TO_JOIN):
-                await book.join()
-        except OSError as error:
-            raise UserError(f"The state folder can't be used: {error}") from None
-        except trio.TooSlowError:
-            raise UserError("Another process keeps the state folder locked.") from None
+        book = PrivateLedger() if fix.view.replaying else await _join(fix.options.state_dir)
         self = cls(fix, book, agent or book.owner)
         fix.start_soon(self._publish_changes)
         return self
@@ -124,7 +119,7 @@ class Usher:
         while True:
             # The user may choose another model while waiting.
             ticket.model = session.model or ""
-            wait = await self._edit(lambda queue: queue.try_seat(ticket, ledger.now()))
+            wait = await self._edit(lambda queue: queue.try_seat(ticket, self._ledger.now()))
             if wait is None:
                 return
             if wait != told and trio.current_time() >= quiet_until:
@@ -157,7 +152,7 @@ class Usher:
                 self._changed.set()
 
     def _cool(self, model: str) -> None:
-        self._cooling[model] = ledger.now() + self._fix.options.cooldown
+        self._cooling[model] = self._ledger.now() + self._fix.options.cooldown
         self._changed.set()
 
     async def _leave_when_settled(self, session: Session) -> None:
@@ -180,7 +175,7 @@ class Usher:
             merged = {ticket.id: ticket for ticket in queue.tickets} | self._tickets
             queue.tickets = [t for id, t in merged.items() if id in theirs or id in self._tickets]
             for model, until in self._cooling.items():
-                if until > ledger.now():
+                if until > self._ledger.now():
                     queue.cool(model, until)
             return change(queue)
 
@@ -195,6 +190,18 @@ class Usher:
                     # The next prompt reports it. Until then, others may be waiting for our seat.
                     await trio.sleep(1)
                     self._changed.set()
+
+
+async def _join(state_dir: Path | None) -> ledger.Ledger:
+    try:
+        book = ledger.Ledger(ledger.safe_folder(state_dir))
+        with trio.fail_after(_SECONDS_TO_JOIN):
+            await book.join()
+    except OSError as error:
+        raise UserError(f"The state folder can't be used: {error}") from None
+    except trio.TooSlowError:
+        raise UserError("Another process keeps the state folder locked.") from None
+    return book
 
 
 def _is_overload(text: str) -> bool:

@@ -335,6 +335,7 @@ async def test_an_unsafe_set_up_refuses_to_start(fault, message, tmp_path, monke
     monkeypatch.setenv("PASEO_AGENT_ID", "../x" if fault == "agent" else "x")
     if fault == "foreign":
         monkeypatch.setattr("os.geteuid", lambda: tmp_path.stat().st_uid + 1)
-    with pytest.raises(UserError, match=message):
-        await configured().start()
+    with pytest.RaisesGroup(pytest.RaisesExc(UserError, match=message), flatten_subgroups=True):
+        async with simulate(configured()):
+            pass
     assert not list(tmp_path.iterdir())
