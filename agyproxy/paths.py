@@ -19,10 +19,15 @@ def config_dir() -> Path:
 @contextlib.contextmanager
 def config_dir_pinned() -> Iterator[None]:
     """A block in which the config folder stays where it is, even if the home moves."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(NoHomeError):
-            stack.callback(_pinned_config_dir.reset, _pinned_config_dir.set(config_dir()))
+    try:
+        folder = config_dir()
+    except NoHomeError:
+        folder = None
+    token = _pinned_config_dir.set(folder)
+    try:
         yield
+    finally:
+        _pinned_config_dir.reset(token)
 
 
 def state_dir() -> Path:

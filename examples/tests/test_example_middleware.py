@@ -65,13 +65,18 @@ async def test_each_session_has_its_own_budget():
         assert (await editor.prompt("four")).text == "four"
 
 
-@on_mock_clock
-async def test_only_long_turns_that_were_not_cancelled_notify(monkeypatch):
+@pytest.fixture
+def notifications(monkeypatch):
     async def notify(self, message):
         messages.append(message)
 
     messages = []
     monkeypatch.setattr(notify_when_done.NotifyWhenDone, "notify", notify)
+    return messages
+
+
+@on_mock_clock
+async def test_only_long_turns_that_were_not_cancelled_notify(notifications):
     async with simulate(notify_when_done.NotifyWhenDone()) as editor:
         await editor.prompt("sleep 5")
         await editor.prompt("sleep 90")
@@ -79,19 +84,14 @@ async def test_only_long_turns_that_were_not_cancelled_notify(monkeypatch):
         await trio.sleep(60)
         editor.cancel()
         await reply
-    assert messages == ["The agent finished after 90 s."]
+    assert notifications == ["The agent finished after 90 s."]
 
 
 @on_mock_clock
-async def test_a_replay_notifies_nobody(monkeypatch):
-    async def notify(self, message):
-        messages.append(message)
-
-    messages = []
-    monkeypatch.setattr(notify_when_done.NotifyWhenDone, "notify", notify)
+async def test_a_replay_notifies_nobody(notifications):
     result = await replay(read(SAMPLE)[0], notify_when_done.NotifyWhenDone.configured(seconds=0))
     assert result.seen().text
-    assert messages == []
+    assert notifications == []
 
 
 async def test_the_notification_is_the_commands_last_argument(capfd):

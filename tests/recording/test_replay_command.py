@@ -21,6 +21,18 @@ def agyproxy(*arguments):
     return subprocess.run([*AGYPROXY, *map(str, arguments)], capture_output=True, encoding="utf-8")
 
 
+async def record(path, *flags, prompts=("say one",)):
+    command = (*AGYPROXY, *flags, "--record", path, "--", *SIMULATED_KERNEL)
+    async with spawned(*command, cwd=path.parent) as editor:
+        for prompt in prompts:
+            await editor.prompt(prompt)
+
+
+def differences(path, *flags):
+    (report,) = json.loads(agyproxy("replay", path, *flags, "--json").stdout)["runs"]
+    return report["differences"] + report["faults"]
+
+
 @on_mock_clock
 async def test_the_first_format_still_replays():
     (run,) = read(SAMPLE)
@@ -93,25 +105,11 @@ async def test_the_same_chain_makes_no_difference_and_another_does(tmp_path):
 
 async def test_a_session_with_every_fix_replays_alike(tmp_path, scratch_home):
     path = tmp_path / "r.jsonl"
-    command = (*AGYPROXY, "--record", path, "--", *SIMULATED_KERNEL)
-    async with spawned(*command, cwd=tmp_path) as editor:
-        for prompt in ("latex", "run echo hi", "fail quota"):
-            await editor.prompt(prompt)
+    await record(path, prompts=("latex", "run echo hi", "fail quota"))
     files = {file: file.stat().st_mtime_ns for file in scratch_home.rglob("*")}
     done = agyproxy("replay", path)
     assert (done.returncode, done.stdout.endswith("no differences.\n")) == (0, True), done.stdout
     assert files == {file: file.stat().st_mtime_ns for file in scratch_home.rglob("*")}
-
-
-async def record(path, *flags, prompts=("say one",)):
-    async with spawned(*AGYPROXY, *flags, "--record", path, "--", *SIMULATED_KERNEL) as editor:
-        for prompt in prompts:
-            await editor.prompt(prompt)
-
-
-def differences(path, *flags):
-    (report,) = json.loads(agyproxy("replay", path, *flags, "--json").stdout)["runs"]
-    return report["differences"] + report["faults"]
 
 
 @pytest.mark.parametrize(
