@@ -139,7 +139,7 @@ def test_it_works_for_a_user_with_no_home(environ, scratch_home, monkeypatch):
 def test_agy_serves_cli_by_default_and_stream_json_only_when_chosen(environ, scratch_home):
     agy = str(program(scratch_home / ".local/bin/agy"))
     assert choose("auto", None, environ).argv == (agy, "acp")
-    bridge = (sys.executable, "-P", "-m", "agyproxy.antigravity.stream_json", agy)
+    bridge = (sys.executable, "-P", "-m", "agyproxy.antigravity.channels.stream_json", agy)
     assert choose("stream-json", None, environ).argv == bridge
     with pytest.raises(UserError, match="`agyproxy kernel install`"):
         choose("kernel", None, environ)

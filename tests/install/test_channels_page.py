@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agyproxy.antigravity.stream_json.server import NAME
+from agyproxy.antigravity.channels.stream_json.server import NAME
 from agyproxy.settings import Settings
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 

@@ -97,7 +97,7 @@ def settings_editor():
 
 def stream_json():
     from agyproxy import ToolCall, ToolCallUpdate, Update
-    from agyproxy.antigravity.stream_json.translate import Translator
+    from agyproxy.antigravity.channels.stream_json.translate import Translator
 
     def check(text, dice):
         translator, running = Translator("s"), set()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agyproxy.antigravity.stream_json.server import Server
+from agyproxy.antigravity.channels.stream_json.server import Server
 from agyproxy.bus import open_background
 from agyproxy.testing import Editor
 from agyproxy.testing.pipes import stream_pair

@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from agyproxy import RpcError, paths
-from agyproxy.antigravity.stream_json import cap
+from agyproxy.antigravity.channels.stream_json import cap
 from agyproxy.testing import AGYPROXY, spawned
 
 SKIP = "--dangerously-skip-permissions"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agyproxy.antigravity.stream_json.store import Record
+from agyproxy.antigravity.channels.stream_json.store import Record
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agyproxy import AgentMessageChunk, ToolCall, ToolCallUpdate, Update
-from agyproxy.antigravity.stream_json.translate import Ended, Translator, to_error
+from agyproxy.antigravity.channels.stream_json.translate import Ended, Translator, to_error
 from tests import schema
 
 

@@ -1,4 +1,4 @@
-"""`python -m agyproxy.antigravity.stream_json PATH_OF_AGY`: the agent, on stdio."""
+"""`python -m agyproxy.antigravity.channels.stream_json PATH_OF_AGY`: the agent, on stdio."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import sys
 
 import trio
 
-from agyproxy.antigravity.stream_json.server import Server
+from agyproxy.antigravity.channels.stream_json.server import Server
 from agyproxy.transports.log import log_to_stderr
 from agyproxy.transports.stdio import Stdio
 
@@ -17,6 +17,6 @@ async def main(program: str) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
-        sys.exit("usage: python -m agyproxy.antigravity.stream_json PATH_OF_AGY")
+        sys.exit("usage: python -m agyproxy.antigravity.channels.stream_json PATH_OF_AGY")
     # Each session runs it from another folder.
     trio.run(main, os.path.abspath(shutil.which(sys.argv[1]) or sys.argv[1]))

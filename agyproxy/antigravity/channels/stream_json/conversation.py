@@ -11,11 +11,11 @@ from agyproxy.acp.notes import without_notes
 from agyproxy.acp.parts import Mode
 from agyproxy.acp.requests import NOT_FOUND, OpenSession, Prompt, PromptResult
 from agyproxy.acp.updates import Notice, Update
-from agyproxy.antigravity.stream_json import process, translate
-from agyproxy.antigravity.stream_json.cap import private_home
-from agyproxy.antigravity.stream_json.choices import APPROVE_ALL, MODES
-from agyproxy.antigravity.stream_json.prompts import input_line
-from agyproxy.antigravity.stream_json.store import Record
+from agyproxy.antigravity.channels.stream_json import process, translate
+from agyproxy.antigravity.channels.stream_json.cap import private_home
+from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, MODES
+from agyproxy.antigravity.channels.stream_json.prompts import input_line
+from agyproxy.antigravity.channels.stream_json.store import Record
 from agyproxy.bus import INVALID_PARAMS, JSON, Lines, RpcError
 
 log = logging.getLogger("agyproxy")

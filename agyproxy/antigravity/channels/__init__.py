@@ -34,7 +34,13 @@ class Selection:
             argv = (program, "acp")
         elif self.channel == "stream-json":
             # -P keeps the workspace off sys.path.
-            argv = (sys.executable, "-P", "-m", "agyproxy.antigravity.stream_json", program)
+            argv = (
+                sys.executable,
+                "-P",
+                "-m",
+                "agyproxy.antigravity.channels.stream_json",
+                program,
+            )
         else:
             # On Linux the kernel can abort without this flag. Elsewhere it aborts with it.
             argv = (program, "--uid=") if machine.platform == "linux" else (program,)

@@ -35,10 +35,10 @@ from agyproxy.acp.requests import (
     SetModel,
 )
 from agyproxy.acp.updates import Notice, Update
-from agyproxy.antigravity.stream_json import cap, process
-from agyproxy.antigravity.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
-from agyproxy.antigravity.stream_json.conversation import Conversation, Host
-from agyproxy.antigravity.stream_json.store import Record
+from agyproxy.antigravity.channels.stream_json import cap, process
+from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
+from agyproxy.antigravity.channels.stream_json.conversation import Conversation, Host
+from agyproxy.antigravity.channels.stream_json.store import Record
 from agyproxy.bus import (
     INVALID_PARAMS,
     Bus,

@@ -16,8 +16,8 @@ import cattrs
 
 from agyproxy import paths
 from agyproxy.acp.requests import NOT_FOUND
-from agyproxy.antigravity.stream_json.cap import Cap
-from agyproxy.antigravity.stream_json.choices import Choices
+from agyproxy.antigravity.channels.stream_json.cap import Cap
+from agyproxy.antigravity.channels.stream_json.choices import Choices
 from agyproxy.bus import JSON, RpcError
 
 FORMAT = 1

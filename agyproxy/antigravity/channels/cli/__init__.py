@@ -1,0 +1,1 @@
+"""The channel to `agy acp`, the ACP server that is built into the `agy` program."""
