@@ -113,12 +113,12 @@ class Bus:
     def _catalogue(self, toward: Side) -> dict[str | None, type[Message]]:
         """The class for each topic that travels toward a side."""
         kinds = {
-            kind.topic(): kind
+            kind.topic(): _parsed_as(kind)
             for kind in self._chain.protocol.messages
             if kind.topic() and kind.toward is toward
         }
         for handler in self._chain.ways[toward].handlers:
-            for kind in handler.accepts:
+            for kind in map(_parsed_as, handler.accepts):
                 topic = kind.topic()
                 if topic and kind.toward is toward and kinds.setdefault(topic, kind) is not kind:
                     other = f"{kinds[topic].__module__}.{kinds[topic].__name__}"
@@ -126,6 +126,23 @@ class Bus:
                     mistake += "; use the same class in both"
                     self._leave_out(handler.stage, handler.name, MiddlewareError(mistake))
         return kinds
+
+
+def _parsed_as(kind: type[Message]) -> type[Message]:
+    """The class that frames of this kind's topic arrive as.
+
+    A subclass that inherits its topic marks a message that some middleware has made or recognised,
+    so nothing arrives as one.
+    """
+    if topic := kind.topic():
+        for base in reversed(kind.__mro__):
+            if (
+                getattr(base, "toward", None) is kind.toward
+                and issubclass(base, Message)
+                and base.topic() == topic
+            ):
+                return base
+    return kind
 
 
 @contextlib.asynccontextmanager

@@ -140,6 +140,7 @@ class Way:
                 if issubclass(kind, handler.accepts)
                 and (handler.stage.active or kind is self.chain.protocol.handshake)
                 and (handler.stage.middleware.guard or not handler.stage.broken)
+                and self.chain.protocol.reaches(kind, handler.stage.middleware)
             )
             return route
 

@@ -7,10 +7,10 @@ import importlib.util
 import inspect
 import logging
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import attrs
 
@@ -118,16 +118,24 @@ def plugin_for(cls: type[Middleware], origin: str) -> Plugin:
 
 
 def in_order(middleware: Iterable[_M]) -> Sequence[_M]:
-    """Sort middleware from the client to the server, whatever order it was found in."""
+    """Sort middleware from the client to the server, whatever order it was found in.
+
+    Places decide, then `before` and `after`, then names. A middleware whose own `before` or
+    `after` contradicts its place moves next to the one that it names. If that isn't enough, the
+    cycle is a `UserError`.
+    """
     named: dict[str, _M] = {}
     for each in sorted(middleware, key=lambda each: (each.place, each.name)):
         if named.setdefault(each.name, each) is not each:
             raise UserError(f"Two middleware are named {each.name!r}. Rename or remove one.")
+    ranks = _ranks(named)
     follows = {
         name: [
             other.name
             for other in named.values()
-            if other.place < each.place or other.name in each.after or name in other.before
+            if ranks[other.name].place < ranks[name].place
+            or other.name in each.after
+            or name in other.before
         ]
         for name, each in named.items()
     }
@@ -141,7 +149,31 @@ def in_order(middleware: Iterable[_M]) -> Sequence[_M]:
         ) from None
     ordered, ready = [], list[str]()
     while sorter.is_active():
-        ready = sorted([*ready, *sorter.get_ready()], reverse=True)
-        ordered.append(named[ready.pop()])
+        ready += sorter.get_ready()
+        ready.sort(key=lambda name: (ranks[name], named[name].place, name))
+        ordered.append(named[ready.pop(0)])
         sorter.done(ordered[-1].name)
     return ordered
+
+
+class _Rank(NamedTuple):
+    place: int
+    name: str
+
+
+def _ranks(named: Mapping[str, Middleware]) -> dict[str, _Rank]:
+    """Where each stands: at its own place and name, or at those of the one it had to move to."""
+    ranks = {name: _Rank(each.place, name) for name, each in named.items()}
+    # One move can force another, but no series of them is longer than the list.
+    for _ in named:
+        previous = dict(ranks)
+        for name, each in named.items():
+            last = max((ranks[other] for other in each.after if other in ranks), default=None)
+            first = min((ranks[other] for other in each.before if other in ranks), default=None)
+            if last and last.place > ranks[name].place:
+                ranks[name] = last
+            elif first and first.place < ranks[name].place:
+                ranks[name] = first
+        if ranks == previous:
+            break
+    return ranks

@@ -3,12 +3,15 @@
 import enum
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, get_args
 
 import attrs
 
 from agyproxy.bus.frames import JSON, Frame, Id
 from agyproxy.bus.models import Model
+
+if TYPE_CHECKING:
+    from agyproxy.bus.middleware import Middleware
 
 R = TypeVar("R")
 
@@ -176,6 +179,10 @@ class Protocol:
 
     def withdraws(self, request: Request[Any]) -> bool:
         """Whether to send the `cancellation` when nobody waits for `request` any more."""
+        return True
+
+    def reaches(self, kind: type[Message], middleware: "Middleware") -> bool:
+        """Whether this middleware's handlers see messages of this class. The answer is cached."""
         return True
 
     def join(self, first: Frame, lines: Sequence[bytes], following: int) -> tuple[Frame, int]:

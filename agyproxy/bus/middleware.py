@@ -32,7 +32,7 @@ class Middleware:
     """
 
     #: Lower places are nearer to the client. Within a place, `before` and `after` decide, then
-    #: the name.
+    #: the name. They also move this middleware out of its place, if they must.
     place: ClassVar[int] = 0
     #: The names of middleware that, where installed, must be further from the client.
     before: ClassVar[Sequence[str]] = ()
