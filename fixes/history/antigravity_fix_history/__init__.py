@@ -24,15 +24,16 @@ from agyproxy import (
     UserMessageChunk,
     on,
 )
+from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from agyproxy.bus import Frame, Misfit
-from antigravity_fix_sqlite import StorageFix, UnreadableError
 
 _HISTORY = (UserMessageChunk, AgentThoughtChunk, AgentMessageChunk, ToolCall, ToolCallUpdate, Plan)
 _CLASSES = {kind.tag: kind for kind in _HISTORY}
 _BATCH = 64
 
 
-class HistoryFix(StorageFix):
+class HistoryFix(KernelFix):
     """Restore what a load doesn't replay, and give listed sessions real titles."""
 
     # To every other fix, what is restored looks like the kernel's own.
@@ -46,7 +47,7 @@ class HistoryFix(StorageFix):
         self, request: LoadSession, forward: Forward[LoadSession, OpenSessionResult]
     ) -> OpenSessionResult:
         session_id = request.session_id
-        conversation = self.conversation(session_id)
+        conversation = Conversation.find(session_id, self.view.launch.env)
         # There would be no telling this replay from a running turn, or from another replay.
         if not conversation or self.session(request).busy or session_id in self._collectors:
             return await forward(request)
@@ -99,7 +100,7 @@ class HistoryFix(StorageFix):
     async def _described(self, session: JSON) -> JSON:
         from antigravity_fix_history.listing import described, is_complete
 
-        conversation = self.conversation(str(session.get("sessionId")))
+        conversation = Conversation.find(str(session.get("sessionId")), self.view.launch.env)
         if conversation and not is_complete(session):
             with contextlib.suppress(UnreadableError):
                 return await conversation.read(lambda reader: described(session, reader))

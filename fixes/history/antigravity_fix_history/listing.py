@@ -4,9 +4,9 @@ import contextlib
 from datetime import UTC, datetime
 
 from agyproxy import JSON
-from antigravity_fix_sqlite.reader import Reader
-from antigravity_fix_sqlite.steps import StepType
-from antigravity_fix_sqlite.titles import title_of
+from agyproxy.antigravity.conversation.reader import Reader
+from agyproxy.antigravity.conversation.steps import StepType
+from agyproxy.antigravity.conversation.titles import title_of
 
 #: How many prompts to look at for one with any text.
 _PROMPTS = 10

@@ -7,11 +7,11 @@ from typing import Self
 
 import attrs
 
+from agyproxy.antigravity.conversation.reader import Reader
 from agyproxy.bus import JSON, Frame
 from antigravity_fix_history.align import TOOL, Key, align
 from antigravity_fix_history.spool import Spool
 from antigravity_fix_history.updates import stored_updates
-from antigravity_fix_sqlite.reader import Reader
 
 _MESSAGES = ("user_message_chunk", "agent_thought_chunk", "agent_message_chunk")
 

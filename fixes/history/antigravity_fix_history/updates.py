@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from antigravity_fix_sqlite.steps import UNFINISHED, Call, Status, Step, StepType
+from agyproxy.antigravity.conversation.steps import UNFINISHED, Call, Status, Step, StepType
 
 Update = dict[str, Any]
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agyproxy import as_note
+from agyproxy.antigravity.conversation.titles import title_of
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from agyproxy.testing.kernel import PROFILES
 from antigravity_fix_history import HistoryFix
 from antigravity_fix_history.align import Key, align
-from antigravity_fix_sqlite.titles import title_of
 from tests.engine.samples import SESSION, change, install, story
 
 FILLER = " ".join(f"w{n}" for n in range(1200))

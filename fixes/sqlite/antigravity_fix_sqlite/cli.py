@@ -14,13 +14,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from agyproxy.antigravity import conversations_dir
+from agyproxy.antigravity.conversation import UnreadableError
+from agyproxy.antigravity.conversation.titles import title_of
 from agyproxy.errors import UserError
 from antigravity_fix_sqlite import store
-from antigravity_fix_sqlite.conversation import UnreadableError
 from antigravity_fix_sqlite.locks import InUseError
 from antigravity_fix_sqlite.repair import repair
 from antigravity_fix_sqlite.store import StoredSession
-from antigravity_fix_sqlite.titles import title_of
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 

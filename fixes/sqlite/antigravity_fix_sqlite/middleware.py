@@ -1,6 +1,5 @@
 """Repairing a session before the kernel opens it."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -17,8 +16,8 @@ from agyproxy import (
     on,
 )
 from agyproxy.antigravity import KernelFix, conversations_dir
+from agyproxy.antigravity.conversation import Conversation, UnknownLayoutError, UnreadableError
 from antigravity_fix_sqlite import ledger
-from antigravity_fix_sqlite.conversation import Conversation, UnknownLayoutError, UnreadableError
 
 _News = tuple[str, Literal["info", "warning"]]
 
@@ -28,8 +27,7 @@ class StorageFix(KernelFix):
 
     def conversation(self, session_id: str) -> Conversation | None:
         """None unless the session has a database."""
-        conversation = Conversation.of(session_id, conversations_dir(self.view.launch.env))
-        return conversation if conversation and os.path.isfile(conversation.path) else None
+        return Conversation.find(session_id, self.view.launch.env)
 
 
 class SqliteFix(StorageFix):

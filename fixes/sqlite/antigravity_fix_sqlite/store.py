@@ -9,13 +9,13 @@ import apsw
 import attrs
 import psutil
 
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from agyproxy.antigravity.conversation.reader import open_reader
+from agyproxy.antigravity.conversation.steps import StepType
 from antigravity_fix_sqlite import ledger
 from antigravity_fix_sqlite.backups import backups_dir
-from antigravity_fix_sqlite.conversation import Conversation, UnreadableError
 from antigravity_fix_sqlite.locks import InUseError, files_open_elsewhere, open_alone
-from antigravity_fix_sqlite.reader import open_reader
 from antigravity_fix_sqlite.repair import find_faults
-from antigravity_fix_sqlite.steps import StepType
 
 
 @attrs.frozen

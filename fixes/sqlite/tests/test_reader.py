@@ -7,8 +7,9 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agyproxy.antigravity.conversation.decode import decode_step
+from agyproxy.antigravity.conversation.steps import Step, Subagent, Usage
 from antigravity_fix_sqlite import Conversation, UnreadableError, conversations_dir
-from antigravity_fix_sqlite.steps import Step, Subagent, Usage, decode_step
 from tests.engine.samples import SESSION, change, install
 
 LAYOUTS = {

@@ -7,10 +7,10 @@ import uuid
 
 import pytest
 
+from agyproxy.antigravity.conversation.steps import Status
 from antigravity_fix_sqlite import UnreadableError, backups, locks
 from antigravity_fix_sqlite import repair as repair_module
 from antigravity_fix_sqlite.repair import Faults, Outcome, repair, with_status
-from antigravity_fix_sqlite.steps import Status
 from tests.engine.samples import NAMES, change, contents, install
 
 

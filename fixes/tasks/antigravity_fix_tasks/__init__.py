@@ -22,8 +22,8 @@ from agyproxy import (
     UsageUpdate,
     on,
 )
-from agyproxy.antigravity import phrases
-from antigravity_fix_sqlite import StorageFix, UnreadableError
+from agyproxy.antigravity import KernelFix, phrases
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
 
 if TYPE_CHECKING:
     from antigravity_fix_tasks.board import Board
@@ -51,7 +51,7 @@ class _Watch:
     shown: Sequence[JSON] = attrs.Factory(list)
 
 
-class Tasks(StorageFix):
+class Tasks(KernelFix):
     """Show subagents, background commands and timers as a live plan."""
 
     after = ("tool-calls",)
@@ -148,7 +148,9 @@ class Tasks(StorageFix):
         return watch.reading
 
     def _has_database(self, watch: _Watch) -> bool:
-        if watch.rows is None and (conversation := self.conversation(watch.turn.session.id)):
+        if watch.rows is None and (
+            conversation := Conversation.find(watch.turn.session.id, self.view.launch.env)
+        ):
             from antigravity_fix_tasks.rows import Rows
 
             watch.rows = Rows(conversation, _board(watch), watch.started)

@@ -3,9 +3,9 @@
 import itertools
 import re
 
-from antigravity_fix_sqlite import Conversation
-from antigravity_fix_sqlite.reader import Reader
-from antigravity_fix_sqlite.steps import UNFINISHED, Call, Status, Step, StepType
+from agyproxy.antigravity.conversation import Conversation
+from agyproxy.antigravity.conversation.reader import Reader
+from agyproxy.antigravity.conversation.steps import UNFINISHED, Call, Status, Step, StepType
 from antigravity_fix_tasks.board import DONE, RUNNING, STOPPED, Board, Task
 
 _ROWS_PER_READ = 500

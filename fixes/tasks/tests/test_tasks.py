@@ -3,8 +3,8 @@ import json
 import pytest
 import trio
 
+from agyproxy.antigravity.conversation.steps import Call, Status, Step, StepType, Subagent
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
-from antigravity_fix_sqlite.steps import Call, Status, Step, StepType, Subagent
 from antigravity_fix_tasks import Tasks
 from antigravity_fix_tasks.board import Board
 from antigravity_fix_tasks.rows import Rows

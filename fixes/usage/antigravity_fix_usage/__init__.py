@@ -17,7 +17,8 @@ from agyproxy import (
     on,
     option,
 )
-from antigravity_fix_sqlite import StorageFix, UnreadableError
+from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from antigravity_fix_usage.meter import Meter, Price
 
 _Reopen = LoadSession | ResumeSession
@@ -25,7 +26,7 @@ _Reopen = LoadSession | ResumeSession
 _SECONDS_TO_DELAY_A_CANCEL = 0.3
 
 
-class UsageFix(StorageFix):
+class UsageFix(KernelFix):
     """Send a `usage_update` where the kernel sends none."""
 
     # The fixes that judge a turn's outcome take a usage update as proof that the model wrote the
@@ -101,7 +102,7 @@ class UsageFix(StorageFix):
         if native and not prices:
             return
         native_before, figures = meter.native, None
-        if conversation := self.conversation(session_id):
+        if conversation := Conversation.find(session_id, self.view.launch.env):
             try:
                 figures = await conversation.read(lambda reader: meter.read(reader, prices))
             except UnreadableError as error:

@@ -25,10 +25,10 @@ from agyproxy import (
     on,
 )
 from agyproxy.acp.client import Client
-from agyproxy.antigravity import is_kernel
+from agyproxy.antigravity import KernelFix, is_kernel
+from agyproxy.antigravity.conversation import Conversation
 from agyproxy.cli import agent_command, run
 from agyproxy.settings import Settings
-from antigravity_fix_sqlite import StorageFix
 from antigravity_fix_sqlite.locks import InUseError
 from antigravity_fix_sqlite.store import erase
 from antigravity_fix_usage.quota import Quota, parse_quotas
@@ -38,7 +38,7 @@ SECONDS_IN_ALL = 120
 _LOW_PERCENT = 10
 
 
-class _OnlyUsage(StorageFix):
+class _OnlyUsage(KernelFix):
     """The last stage before the kernel. It lets through nothing that would reach the model."""
 
     place = Place.AGENT + 1
@@ -92,7 +92,7 @@ async def usage_report(settings: Settings) -> str:
                 return client.report
         raise UserError(f"The kernel gave no answer in {SECONDS_IN_ALL} s. Is it signed in?")
     finally:
-        if conversation := gate.conversation(session_id):
+        if conversation := Conversation.find(session_id, gate.view.launch.env):
             with contextlib.suppress(InUseError, OSError):
                 erase(conversation.path)
 

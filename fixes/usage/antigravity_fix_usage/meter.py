@@ -9,8 +9,8 @@ import attrs
 from agyproxy import ContentBlock, TextChunk, ToolUpdate, UsageUpdate, dig
 
 if TYPE_CHECKING:
-    from antigravity_fix_sqlite.reader import Reader
-    from antigravity_fix_sqlite.steps import Step, Usage
+    from agyproxy.antigravity.conversation.reader import Reader
+    from agyproxy.antigravity.conversation.steps import Step, Usage
 
 #: Where engine 0.1.22 compacts.
 DEFAULT_SIZE = 256_000
@@ -51,7 +51,7 @@ class Meter:
 
     def read(self, reader: "Reader", prices: Mapping[str, Price]) -> tuple[int, int] | None:
         """Bring the cost up to date, and return `used` and `size`. Only new rows are read."""
-        from antigravity_fix_sqlite.steps import StepType
+        from agyproxy.antigravity.conversation.steps import StepType
 
         if prices:
             with self._pricing:

@@ -1,9 +1,9 @@
 import pytest
 
 from agyproxy import Middleware, Place, UsageUpdate, UserError, on
+from agyproxy.antigravity.conversation import reader
 from agyproxy.settings import Settings
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
-from antigravity_fix_sqlite import reader
 from antigravity_fix_usage import UsageFix
 from antigravity_fix_usage.meter import Price
 from tests.engine.samples import SESSION, change, install

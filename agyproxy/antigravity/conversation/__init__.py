@@ -5,18 +5,21 @@ This module is imported at start-up. apsw and protobuf are not, until something 
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import trio
 
-from agyproxy.antigravity import conversations_dir
+from agyproxy.antigravity.home import conversations_dir
 
 if TYPE_CHECKING:
-    from antigravity_fix_sqlite.reader import Reader
-    from antigravity_fix_sqlite.steps import Step
+    from agyproxy.antigravity.conversation.reader import Reader
+    from agyproxy.antigravity.conversation.steps import Step
+
+__all__ = ["Conversation", "UnknownLayoutError", "UnreadableError"]
 
 T = TypeVar("T")
 
@@ -42,11 +45,17 @@ class Conversation:
             return None
         return cls((folder or conversations_dir()) / f"{session_id}.db")
 
+    @classmethod
+    def find(cls, session_id: str, env: Mapping[str, str] = os.environ) -> Self | None:
+        """None unless a kernel that runs with `env` has a database for the session."""
+        conversation = cls.of(session_id, conversations_dir(env))
+        return conversation if conversation and os.path.isfile(conversation.path) else None
+
     async def read(self, query: Callable[[Reader], T]) -> T:
         """Run `query` on one snapshot. A cancel abandons it. Raises `UnreadableError`."""
 
         def run() -> T:
-            from antigravity_fix_sqlite.reader import open_reader
+            from agyproxy.antigravity.conversation.reader import open_reader
 
             with open_reader(self.path) as reader:
                 return query(reader)
@@ -56,6 +65,10 @@ class Conversation:
     async def steps(self, after: int = -1, limit: int = 500) -> list[Step]:
         """The next steps whose `idx` is above `after`, oldest first."""
         return await self.read(lambda reader: list(reader.steps(after=after, limit=limit)))
+
+    async def last_step(self) -> Step | None:
+        """The newest step, at the cost of one row. None if there is none yet."""
+        return await self.read(lambda reader: reader.last())
 
     async def last_steps(self, count: int) -> list[Step]:
         """The newest `count` steps, oldest first."""
