@@ -1,19 +1,24 @@
-"""Choose one of the three ways to reach Antigravity, and say how to launch it."""
+"""Choose one of the ways to reach Antigravity, and say how to launch it.
+
+Each channel is a subpackage with its launch (`CHANNEL`), its reader and, if Google's program
+doesn't speak ACP, an agent. A new one is listed in `BY_NAME` and in the setting `channel`.
+"""
 
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 
 from agyproxy.antigravity import find
+from agyproxy.antigravity.channels import cli, kernel, stream_json
 from agyproxy.antigravity.find import Kind, Program
 from agyproxy.antigravity.machine import Machine, is_executable
 from agyproxy.errors import UserError, unknown
 from agyproxy.transports.launch import Launch
 
-CHANNELS = ("auto", "kernel", "cli", "stream-json")
+BY_NAME = {each.name: each for each in (kernel.CHANNEL, cli.CHANNEL, stream_json.CHANNEL)}
+CHANNELS = ("auto", *BY_NAME)
 
 
 class NotInstalledError(UserError):
@@ -28,22 +33,7 @@ class Selection:
     program: Program
 
     def launch(self, machine: Machine) -> Launch:
-        program = str(self.program.path)
-        argv: tuple[str, ...]
-        if self.channel == "cli":
-            argv = (program, "acp")
-        elif self.channel == "stream-json":
-            # -P keeps the workspace off sys.path.
-            argv = (
-                sys.executable,
-                "-P",
-                "-m",
-                "agyproxy.antigravity.channels.stream_json",
-                program,
-            )
-        else:
-            # On Linux the kernel can abort without this flag. Elsewhere it aborts with it.
-            argv = (program, "--uid=") if machine.platform == "linux" else (program,)
+        argv = BY_NAME[self.channel].command(str(self.program.path), machine)
         return Launch(argv, dict(machine.environ))
 
 
@@ -60,23 +50,24 @@ def select(channel: str, binary_path: Path | None, machine: Machine) -> Selectio
     """
     if channel not in CHANNELS:
         raise unknown("channel", channel, CHANNELS)
-    program = _named(channel, binary_path, machine) or _installed(channel, machine)
+    needed = None if channel == "auto" else BY_NAME[channel].needs
+    program = _named(channel, needed, binary_path, machine) or _installed(needed, machine)
     if channel == "auto":
         channel = "kernel" if program.kind == "kernel" else "cli"
     return Selection(channel, program)
 
 
-def _named(channel: str, binary_path: Path | None, machine: Machine) -> Program | None:
+def _named(
+    channel: str, needed: Kind | None, binary_path: Path | None, machine: Machine
+) -> Program | None:
     if binary_path is None:
         agy = machine.environ.get("AGYPROXY_AGY_PATH")
-        if not agy or channel == "kernel":
+        if not agy or needed == "kernel":
             return None
         return Program("agy", _checked(Path(agy), machine), "AGYPROXY_AGY_PATH")
     file = _checked(binary_path, machine)
     kind = _kind_by_name(file)
-    needed: Kind = "kernel" if channel == "kernel" else "agy"
-    if channel == "auto":
-        needed = kind or "kernel"
+    needed = needed or kind or "kernel"
     if kind not in (None, needed):
         raise UserError(
             f"The {channel} channel needs {find.file_name(needed, machine)}, but the binary path "
@@ -105,19 +96,20 @@ def _checked(path: Path, machine: Machine) -> Path:
     return file
 
 
-def _installed(channel: str, machine: Machine) -> Program:
-    if channel in ("auto", "kernel"):
+def _installed(needed: Kind | None, machine: Machine) -> Program:
+    if needed in (None, "kernel"):
         kernels = find.kernels(machine)
         if version := machine.environ.get("AGYPROXY_KERNEL_VERSION"):
             return _pinned(version, kernels)
         if kernels:
             return kernels[0]
-    if channel != "kernel" and (agys := find.agys(machine)):
+    if needed in (None, "agy") and (agys := find.agys(machine)):
         return agys[0]
     missing, command = {
-        "auto": ("Google's Antigravity server", "agyproxy setup"),
+        None: ("Google's Antigravity server", "agyproxy setup"),
         "kernel": ("Google's Antigravity server", "agyproxy kernel install"),
-    }.get(channel, ("Google's `agy` program", "agyproxy kernel install --agy"))
+        "agy": ("Google's `agy` program", "agyproxy kernel install --agy"),
+    }[needed]
     raise NotInstalledError(
         f"{missing} is not installed. Run `{command}` in a terminal, "
         "or name a copy with --binary-path."
@@ -125,9 +117,9 @@ def _installed(channel: str, machine: Machine) -> Program:
 
 
 def _pinned(version: str, kernels: list[Program]) -> Program:
-    for kernel in kernels:
-        if kernel.version == version:
-            return kernel
+    for each in kernels:
+        if each.version == version:
+            return each
     raise NotInstalledError(
         f"AGYPROXY_KERNEL_VERSION asks for kernel {version}, which is not installed. "
         f"Run `agyproxy kernel install {version}` in a terminal."
