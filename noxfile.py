@@ -17,6 +17,8 @@ PUBLIC_MODULES = [
     "agyproxy",
     "agyproxy.acp.client",
     "agyproxy.antigravity",
+    "agyproxy.antigravity.conversation",
+    "agyproxy.antigravity.conversation.*",
     "agyproxy.antigravity.phrases",
     "agyproxy.antigravity.tool_filter",
     "agyproxy.antigravity.tool_guard",

@@ -1,6 +1,7 @@
 """Middleware for Agent Client Protocol agents, on Trio."""
 
 from agyproxy._version import __version__
+from agyproxy.acp.attempts import Attempt
 from agyproxy.acp.commands import SlashCommands, slash_command
 from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.notes import as_note, without_notes
@@ -48,6 +49,7 @@ from agyproxy.acp.requests import (
     WriteTextFile,
 )
 from agyproxy.acp.supervisor import Exit
+from agyproxy.acp.turns import Turn
 from agyproxy.acp.updates import (
     AgentMessageChunk,
     AgentThoughtChunk,
@@ -64,7 +66,7 @@ from agyproxy.acp.updates import (
     UsageUpdate,
     UserMessageChunk,
 )
-from agyproxy.acp.view import Preferences, Session, Turn, View
+from agyproxy.acp.view import Preferences, Session, View
 from agyproxy.bus import (
     INVALID_PARAMS,
     JSON,
@@ -91,6 +93,7 @@ __all__ = [
     "NOT_FOUND",
     "AgentMessageChunk",
     "AgentThoughtChunk",
+    "Attempt",
     "Authenticate",
     "AvailableCommand",
     "AvailableCommandsUpdate",

@@ -1,12 +1,11 @@
 """The last stage of every chain: it keeps the shared view up to date with the agent."""
 
-from collections.abc import Sequence
-
 import attrs
 import trio
 
-from agyproxy.acp.middleware import Middleware
-from agyproxy.acp.parts import ConfigOption, ToolCallFields, dig
+from agyproxy.acp.attempts import Attempt
+from agyproxy.acp.middleware import CoreStage
+from agyproxy.acp.parts import ToolCallFields
 from agyproxy.acp.requests import (
     Cancel,
     CloseSession,
@@ -16,24 +15,20 @@ from agyproxy.acp.requests import (
     InitializeResult,
     OpenSession,
     OpenSessionResult,
+    PermissionResult,
     Prompt,
     PromptResult,
-    SetConfigOption,
-    SetConfigOptionResult,
-    SetMode,
-    SetModel,
+    RequestPermission,
 )
 from agyproxy.acp.updates import (
     AgentMessageChunk,
     AvailableCommandsUpdate,
-    ConfigOptionUpdate,
-    CurrentModeUpdate,
     ToolCall,
     ToolCallUpdate,
     ToolUpdate,
     Update,
 )
-from agyproxy.acp.view import Session, write
+from agyproxy.acp.view import Session
 from agyproxy.bus import Forward, on
 
 _TOOL_FIELDS = [field.name for field in attrs.fields(ToolCallFields) if field.eq]
@@ -41,12 +36,7 @@ _TOOL_FIELDS = [field.name for field in attrs.fields(ToolCallFields) if field.eq
 _MAX_OPEN_TOOL_CALLS = 1000
 
 
-@attrs.define(eq=False, repr=False)
-class _Told:
-    cancel: bool = False
-
-
-class AgentEnd(Middleware):
+class AgentEnd(CoreStage):
     def __init__(self) -> None:
         self._opening = 0
 
@@ -59,14 +49,14 @@ class AgentEnd(Middleware):
                         session_id=session.id, tool_call_id=tool_call_id, status="failed"
                     )
                 )
-            write(session, tool_calls={})
+            session.tool_calls = {}
 
     @on
     async def initialize(
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
     ) -> InitializeResult:
         result = await forward(request)
-        write(self.view, agent=result)
+        self.view.agent = result
         return result
 
     @on
@@ -80,17 +70,10 @@ class AgentEnd(Middleware):
             result = await forward(request)
             session = self.view._enter(request.opened_id(result))
             # What a replay leaves open, or an earlier harness left unanswered, is over.
-            write(session, opened_by=request, lost=False)
+            session.opened_by, session.lost = request, False
             if not session.turn:
-                write(session, tool_calls={})
-            session._settle(*session._owed)
-            _note_options(session, result.config_options or ())
-            if result.modes:
-                write(
-                    session, mode=result.modes.current_mode_id, modes=result.modes.available_modes
-                )
-            if not session.option("model"):
-                write(session, model=dig(result.models, "currentModelId"))
+                session.tool_calls = {}
+            session._settle(*session.attempts)
             return result
         finally:
             self._opening -= 1
@@ -107,46 +90,49 @@ class AgentEnd(Middleware):
         return Done()
 
     @on
-    async def set_mode(self, request: SetMode, forward: Forward[SetMode, Done]) -> Done:
-        result = await forward(request)
-        write(self.session(request), mode=request.mode_id)
-        return result
-
-    @on
-    async def set_model(self, request: SetModel, forward: Forward[SetModel, Done]) -> Done:
-        result = await forward(request)
-        write(self.session(request), model=request.model_id)
-        return result
-
-    @on
-    async def set_option(
-        self, request: SetConfigOption, forward: Forward[SetConfigOption, SetConfigOptionResult]
-    ) -> SetConfigOptionResult:
-        result = await forward(request)
-        _note_options(self.session(request), result.config_options)
-        return result
-
-    @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         turn = self.turn
-        if turn.cancelled:
+        session, attempt = turn.session, turn.attempt()
+        if attempt.cancelled:
             # Its cancel has gone ahead, and found nothing to stop.
             return PromptResult(stop_reason="cancelled")
-        session, owed = turn.session, object()
-        write(turn, prompts_sent=turn.prompts_sent + 1, heard_at=trio.current_time())
-        write(session, turn=turn)
-        session._owed.add(owed)
-        session.state(_Told).cancel = False
+        _note_sent(attempt, request)
         try:
             return await forward(request)
         finally:
-            forward.when_settled(lambda: session._settle(owed))
-            if owed in session._owed and not session.state(_Told).cancel:
-                self.send(Cancel(session_id=session.id))
+            attempt._end()
+            forward.when_settled(lambda: session._settle(attempt))
+            if attempt in session.attempts:
+                attempt.abandoned = True
+                if not attempt.cancelled:
+                    self.send(Cancel(session_id=session.id))
+                    attempt._cancel()
+                attempt._withdraw_dialogs()
 
     @on
     def note_cancel(self, cancel: Cancel) -> None:
-        self.session(cancel).state(_Told).cancel = True
+        for attempt in self.session(cancel).attempts:
+            attempt._cancel()
+
+    @on
+    async def permission(
+        self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
+    ) -> PermissionResult:
+        attempt = self.session(request).attempt
+        if attempt is None:
+            return await forward(request)
+        result = PermissionResult.cancelled()
+        # The editor knows nothing of a stop, so it would leave the dialog open.
+        if not (attempt.stopped or attempt.abandoned):
+            with trio.CancelScope() as scope:
+                attempt._dialogs[scope] = request
+                try:
+                    result = await forward(request)
+                finally:
+                    del attempt._dialogs[scope]
+                    attempt.heard_at = trio.current_time()
+                    attempt.denied |= not request.allowed_by(result)
+        return result
 
     @on
     def note_update(self, update: Update) -> None:
@@ -156,35 +142,37 @@ class AgentEnd(Middleware):
                 return
             # The agent may speak of a new session before it answers with its id.
             session = self.view._enter(update.session_id)
-        turn = session.turn
+        turn, attempt = session.turn, session.attempt
         if turn:
-            turn.__dict__["heard_at"] = self._stage.chain.read_at
+            turn.heard_at = self._stage.chain.read_at
+        if attempt:
+            attempt.heard_at = self._stage.chain.read_at
         if type(update) is AgentMessageChunk:
-            if turn and not turn.replied and update.text.strip():
-                write(turn, replied=True)
+            for work in (turn, attempt):
+                if work and not work.replied and update.text.strip():
+                    work.replied = True
         elif isinstance(update, ToolUpdate):
             _note_tool_call(session, update)
         elif isinstance(update, AvailableCommandsUpdate):
-            write(session, commands=update.available_commands)
-        elif isinstance(update, ConfigOptionUpdate):
-            _note_options(session, update.config_options)
-        elif isinstance(update, CurrentModeUpdate):
-            write(session, mode=update.current_mode_id)
+            session.commands = update.available_commands
 
 
-def _note_options(session: Session, options: Sequence[ConfigOption]) -> None:
-    write(session, options=options)
-    for category in ("mode", "model"):
-        if option := session.option(category):
-            write(session, **{category: option.current_value})
+def _note_sent(attempt: Attempt, request: Prompt) -> None:
+    turn, session = attempt.turn, attempt.turn.session
+    attempt.request, attempt.sent = request, True
+    attempt.heard_at = turn.heard_at = trio.current_time()
+    turn.attempts, turn._next_attempt = (*turn.attempts, attempt), None
+    turn.prompts_sent += 1
+    session.turn, session.attempt, session.attempts = turn, attempt, (*session.attempts, attempt)
 
 
 def _note_tool_call(session: Session, update: ToolUpdate) -> None:
-    calls: dict[str, ToolCallFields] = vars(session)["tool_calls"]
+    calls = session.tool_calls
     known = calls.get(update.tool_call_id)
     announced = isinstance(update, ToolCall)
-    if announced and session.turn:
-        write(session.turn, tool_call_count=session.turn.tool_call_count + 1)
+    for work in (session.turn, session.attempt):
+        if announced and work:
+            work.tool_call_count += 1
     if update.finished:
         calls.pop(update.tool_call_id, None)
     elif known or announced:

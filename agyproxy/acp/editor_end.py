@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from agyproxy.acp.middleware import Middleware, taking_turn
+from agyproxy.acp.middleware import CoreStage
 from agyproxy.acp.notes import without_notes
 from agyproxy.acp.requests import (
     Cancel,
@@ -16,8 +16,8 @@ from agyproxy.acp.requests import (
     Prompt,
     PromptResult,
 )
+from agyproxy.acp.turns import taking_turn
 from agyproxy.acp.updates import AgentMessageChunk, Notice, UserMessageChunk
-from agyproxy.acp.view import write
 from agyproxy.bus import Forward, RpcError, on
 
 #: What starts a line that agyproxy itself writes into the chat.
@@ -33,7 +33,7 @@ def as_chat(notice: Notice) -> AgentMessageChunk:
     return AgentMessageChunk(session_id=notice.session_id, text=text)
 
 
-class EditorEnd(Middleware):
+class EditorEnd(CoreStage):
     def __init__(self, after_handshake: Callable[[], None]) -> None:
         self._after_handshake = after_handshake
 
@@ -41,15 +41,15 @@ class EditorEnd(Middleware):
     async def initialize(
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
     ) -> InitializeResult:
-        write(self.view, editor=request)
+        self.view.editor = request
         result = await forward(request)
-        write(self.view, protocol_version=result.protocol_version)
+        self.view.protocol_version = result.protocol_version
         self._after_handshake()
         return result
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        with taking_turn(self.view, request) as turn:
+        with taking_turn(self.view._enter(request.session_id), request, self) as turn:
             try:
                 return await forward(request)
             except RpcError:

@@ -2,13 +2,14 @@
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
 
 from agyproxy import bus
 from agyproxy.acp.requests import Cancel, Prompt
+from agyproxy.acp.turns import Turn, current_turn, taking_turn
 from agyproxy.acp.updates import Notice
-from agyproxy.acp.view import Session, Turn, View, current_turn, write
+from agyproxy.acp.view import Session, View
 from agyproxy.transports.launch import Launch
 
 if TYPE_CHECKING:
@@ -20,14 +21,20 @@ RESTART_FIRST = "restart_first"
 
 
 class Place(enum.IntEnum):
-    """The stretches of the chain, from the editor to the agent."""
+    """The stretches of the chain, from the editor to the agent.
+
+    The fixes stand one step inside their place, as in `Place.QUEUE + 1` or `Place.AGENT - 1`. So
+    middleware in a plain place meets the same traffic, whatever it is called.
+    """
 
     #: Has the last word on what the editor sees.
     EDITOR = 10
     #: Decides when a prompt may start.
     QUEUE = 20
-    #: Works on a running turn. The default.
+    #: Works on a running turn, and sees each of the user's prompts once. The default.
     TURN = 30
+    #: Prompts the agent again within a turn, or has to see such follow-ups.
+    FOLLOW_UP = 35
     #: Makes each prompt end, and end truthfully, for those nearer to the editor.
     OUTCOME = 40
     RECOVERY = 50
@@ -50,6 +57,10 @@ class Middleware(bus.Middleware):
     #: With None, handlers get each text chunk as it was sent. With a tuple they may get chunks
     #: that arrived together as one, which is much faster, but none that starts with these texts.
     chunks_kept_apart: ClassVar[tuple[str, ...] | None] = None
+
+    #: Stages of the core that this middleware relies on, such as the reader of an agent's words.
+    #: The proxy runs one of each, at the agent's end.
+    needs: ClassVar[Sequence[type["CoreStage"]]] = ()
 
     #: What is known of the agent, the editor and their sessions.
     view: View
@@ -110,28 +121,35 @@ class Middleware(bus.Middleware):
     def cancel(self, turn: Turn) -> None:
         """End a turn for good, as the user's cancel would.
 
-        To stop the agent's present work but go on with the turn, send a `Cancel` instead.
+        To stop the agent's present work but go on with the turn, use `Attempt.stop`.
         """
         running = turn.session.turn is turn and not turn.cancelled
         turn._cancel()
         if running:
-            # The middleware that makes a cancel take effect is on the editor's side of recovery.
-            sender = self._supervisor.chain[0] if self.place > Place.RECOVERY else self
-            sender.send(Cancel(session_id=turn.session.id))
+            self._send_cancel(turn.session)
 
-    def reopen(self, session: Session) -> None:
-        """Have the session restored before its next use, as after a restart.
+    def _send_cancel(self, session: Session) -> None:
+        # The middleware that makes a cancel take effect is on the editor's side of recovery.
+        sender = self._supervisor.chain[0] if self.place > Place.RECOVERY else self
+        sender.send(Cancel(session_id=session.id))
 
-        That happens once none of its prompts is in flight.
+    def reopen(self, session: Session, *, restart: str | None = None, patience: float = 0) -> None:
+        """Have the session restored before its next use, once none of its prompts is in flight.
+
+        With a reason to `restart`, that happens in a new agent: `restart_agent` runs in the
+        background, and the session's requests wait for it.
         """
-        write(session, lost=True)
+        session.lost = True
+        if restart:
+            self._supervisor.restart_for(session, restart, patience)
 
-    async def restart_agent(self, reason: str) -> None:
+    async def restart_agent(self, reason: str, *, patience: float = 0) -> None:
         """Stop the agent, and return when its processes are gone. The next request starts it.
 
-        Requests in flight fail with "The agent was restarted: `reason`."
+        Requests in flight get `patience` seconds to end. Those that don't fail with "The agent was
+        restarted: `reason`." If the agent ends meanwhile, its successor is left alone.
         """
-        await self._supervisor.restart(reason)
+        await self._supervisor.restart(reason, patience)
 
     def restart_first(self, reason: str) -> bus.RpcError:
         """The error to raise, on the agent's side of recovery, if a request needs a new agent.
@@ -144,7 +162,7 @@ class Middleware(bus.Middleware):
 
     def keeping_agent(self) -> contextlib.AbstractContextManager[None]:
         """A block during which restarts wait."""
-        return self._supervisor.kept()
+        return self._supervisor.keepers
 
     async def request(self, request: bus.Request[_Result]) -> _Result:
         """Send a request of your own from this position. It behaves like `forward`.
@@ -154,21 +172,13 @@ class Middleware(bus.Middleware):
         with contextlib.ExitStack() as stack:
             turn = current_turn.get(None)
             if isinstance(request, Prompt) and turn not in self.session(request).turns:
-                stack.enter_context(taking_turn(self.view, request))
+                session = self.view._enter(request.session_id)
+                stack.enter_context(taking_turn(session, request, self))
             return await super().request(request)
 
 
-@contextlib.contextmanager
-def taking_turn(view: View, request: Prompt) -> Iterator[Turn]:
-    session = view._enter(request.session_id)
-    turn = Turn(session, request)
-    write(session, turns=(*session.turns, turn))
-    token = current_turn.set(turn)
-    try:
-        yield turn
-    finally:
-        current_turn.reset(token)
-        others = tuple(each for each in session.turns if each is not turn)
-        running = [each for each in others if each.prompts_sent]
-        write(session, turns=others, turn=running[-1] if running else None)
-        turn._over.set()
+class CoreStage(Middleware):
+    """A stage that the proxy itself puts at an end of the chain. Users don't see it listed."""
+
+    place = Place.AGENT
+    chunks_kept_apart: ClassVar[tuple[str, ...] | None] = ()

@@ -3,10 +3,11 @@
 from typing import Any
 
 from agyproxy.acp import requests, updates
+from agyproxy.acp.middleware import Place
 from agyproxy.acp.parts import dig
-from agyproxy.acp.requests import EDITOR, Initialize, Prompt
+from agyproxy.acp.requests import EDITOR, FollowUp, Initialize, Prompt
 from agyproxy.acp.updates import Update
-from agyproxy.bus import JSON, Frame, Message, Misfit, Protocol, Request, Side
+from agyproxy.bus import JSON, Frame, Message, Middleware, Misfit, Protocol, Request, Side
 
 
 class Acp(Protocol):
@@ -32,6 +33,9 @@ class Acp(Protocol):
     def lane(self, body: JSON) -> str | None:
         session_id = dig(body, "params", "sessionId")
         return session_id if isinstance(session_id, str) else None
+
+    def reaches(self, kind: type[Message], middleware: Middleware) -> bool:
+        return kind is not FollowUp or middleware.guard or middleware.place > Place.TURN
 
     def withdraws(self, request: Request[Any]) -> bool:
         # A prompt has `session/cancel` for that.

@@ -8,10 +8,12 @@ import trio
 
 from agyproxy.acp.agent_end import AgentEnd
 from agyproxy.acp.bursts import BurstingAcp
+from agyproxy.acp.command_list import CommandList
 from agyproxy.acp.editor_end import EditorEnd
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.recovery import Recovery
 from agyproxy.acp.requests import EDITOR
+from agyproxy.acp.settings_stages import AgentSettings, EditorSettings
 from agyproxy.acp.supervisor import Supervisor
 from agyproxy.acp.view import Preferences, View
 from agyproxy.bus import Bus, Link, Observer, RpcError, in_order, open_background
@@ -49,7 +51,16 @@ class Proxy:
         #: The middleware in chain order, from the editor to the agent.
         self.middleware = in_order(given)
         self.view = View(preferences or Preferences())
-        chain = [EditorEnd(self._activate), *self.middleware, AgentEnd()]
+        needed = dict.fromkeys(stage for each in self.middleware for stage in each.needs)
+        chain = [
+            EditorEnd(self._activate),
+            CommandList(),
+            EditorSettings(),
+            *self.middleware,
+            *(stage() for stage in needed),
+            AgentSettings(),
+            AgentEnd(),
+        ]
         self._protocol = BurstingAcp(self.view)
         self._bus = Bus(chain, self._protocol, observer)
         self._supervisor = Supervisor(self._bus, chain, self.view, launch, spawn, stderr)
@@ -85,7 +96,7 @@ class Proxy:
 
     def _activate(self) -> None:
         self._bus.activate(lambda each: isinstance(each, Middleware) and each.applies())
-        self._protocol.consult(self.active)
+        self._protocol.consult(m for m in self._bus.active if isinstance(m, Middleware))
 
     async def _hang_up_after(self, link: Link, patient: bool) -> None:
         await link.ended.wait()

@@ -1,15 +1,14 @@
 """Starting the agent again after it has died, and restoring its sessions on demand."""
 
 import collections
-import contextlib
-import math
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import attrs
 import trio
 
 from agyproxy.acp.choices import Choice
+from agyproxy.acp.crashes import Crashes
 from agyproxy.acp.middleware import RESTART_FIRST, Middleware, Place
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
@@ -23,17 +22,15 @@ from agyproxy.acp.requests import (
     PromptResult,
 )
 from agyproxy.acp.restore import Restorer
-from agyproxy.acp.supervisor import Exit, Life
+from agyproxy.acp.supervisor import AgentRun, Exit
+from agyproxy.acp.turns import current_turn
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, Notice, Update
-from agyproxy.acp.view import Session, current_turn
+from agyproxy.acp.view import Session
 from agyproxy.bus import Forward, Request, RpcError, Timer, on, option
 
 _Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
 
-#: After this many crashes with nothing answered in between, the agent is left alone for a while.
-CRASH_LOOP = 5
-CRASH_LOOP_SECONDS = 60
-_FIRST_BACK_OFF_SECONDS = 0.5
 _RESTARTS_PER_REQUEST = 8
 
 
@@ -60,11 +57,6 @@ class _Job:
             raise RpcError(error.message, code=error.code, data=error.data)
 
 
-@attrs.define(eq=False, repr=False)
-class _Prompts:
-    in_flight: int = 0
-
-
 class Recovery(Middleware):
     """Restart the agent when it dies, and restore each session when it is next used."""
 
@@ -84,15 +76,12 @@ class Recovery(Middleware):
 
     def __init__(self) -> None:
         self._greeting: Initialize | None = None
-        self._greeted: Life | None = None
+        self._greeted: AgentRun | None = None
         self._restorer = Restorer(self)
         #: By session id, and under None the start of the agent.
         self._jobs: dict[str | None, _Job] = {}
         self._queues = collections.defaultdict[str | None, trio.StrictFIFOLock](trio.StrictFIFOLock)
-        self._crashes = 0
-        self._last_crash = (-math.inf, "")
-        self._in_flight = self._awaiting_restart = 0
-        self._quieter = trio.lowlevel.ParkingLot()
+        self._crashes = Crashes()
         self._restart_queue = trio.StrictFIFOLock()
         self._idle: Timer | None = None
 
@@ -101,66 +90,61 @@ class Recovery(Middleware):
 
     async def exited(self, exit: Exit) -> Exit:
         if not exit.stopped_because:
-            self._count_crash(exit.to_error().message)
+            self._crashes.add(exit.to_error().message)
         return exit
-
-    def _count_crash(self, what: str) -> None:
-        self._crashes += 1
-        self._last_crash = (trio.current_time(), what)
 
     @on
     async def any_request(self, request: Request[Any], forward: Forward[Request[Any], Any]) -> Any:
         if request.toward is EDITOR:
             return await forward(request)
-        self._in_flight += 1
+        lane, restarts = _ACP.lane(request.frame.body), 0
+        awaited = self._supervisor.awaited_restarts.get(lane or "")
+        restart = awaited.wait if awaited and not isinstance(request, CloseSession) else None
         try:
-            for _ in range(_RESTARTS_PER_REQUEST):
-                try:
-                    return await self._deliver(request, forward)
-                except RpcError as error:
-                    if error.frame or error.detail("kind") != RESTART_FIRST:
-                        raise
-                    reason = error.detail("reason")
-                with contextlib.ExitStack() as stack:
-                    if isinstance(request, Prompt):
-                        stack.enter_context(self.turn.until_cancelled())
-                    await self._restart_when_quiet(reason)
-                if isinstance(request, Prompt) and self.turn.cancelled:
+            while True:
+                if restart and not await self._wait_for(request, self._in_line, restart):
                     return PromptResult(stop_reason="cancelled")
-            return await self._deliver(request, forward)
+                try:
+                    with self._supervisor.work:
+                        return await self._deliver(request, lane, forward)
+                except RpcError as error:
+                    needs_restart = not error.frame and error.detail("kind") == RESTART_FIRST
+                    if not needs_restart or restarts == _RESTARTS_PER_REQUEST:
+                        raise
+                    restart = self._supervisor.restarter(error.detail("reason"))
+                    restarts += 1
         finally:
-            self._in_flight -= 1
-            if self._quieter:
-                self._quieter.unpark_all()
             self._watch_for_idleness()
 
-    async def _deliver(self, request: Request[Any], forward: Forward[Any, Any]) -> Any:
-        if not await self._wait_until_ready(request):
+    async def _deliver(
+        self, request: Request[Any], lane: str | None, forward: Forward[Any, Any]
+    ) -> Any:
+        must_wait = lane in self._queues or self._next_step(request, lane)
+        if must_wait and not await self._wait_for(request, self._queue, request, lane):
             return PromptResult(stop_reason="cancelled")
         forward.pin()
         if isinstance(request, Initialize):
             return await self._first_greeting(request, forward)
         result = await self._forward_and_remember(request, forward)
-        self._crashes = 0
+        self._crashes.in_a_row = 0
         return result
 
-    async def _restart_when_quiet(self, reason: str) -> None:
-        """Restart the present agent once every request in flight is waiting for just that."""
-        life = self._supervisor.life
-        self._awaiting_restart += 1
-        self._quieter.unpark_all()
-        try:
-            # Those who wait leave in the order in which they came.
-            async with self._restart_queue:
-                while life and life is self._supervisor.life:
-                    if self._in_flight > self._awaiting_restart:
-                        await self._quieter.park()
-                    elif busy := [each for each in self.view.sessions.values() if each.busy]:
-                        await busy[0].settled()
-                    else:
-                        await self.restart_agent(reason)
-        finally:
-            self._awaiting_restart -= 1
+    async def _wait_for(
+        self,
+        request: Request[Any],
+        wait: Callable[[*_Arguments], Awaitable[object]],
+        *arguments: *_Arguments,
+    ) -> bool:
+        """Wait on behalf of `request`. False if it is a prompt, and was cancelled meanwhile."""
+        is_prompt = isinstance(request, Prompt) and self.view.protocol_version == 1
+        with self.turn.until_cancelled() if is_prompt else trio.CancelScope() as scope:
+            await wait(*arguments)
+        return not scope.cancelled_caught
+
+    async def _in_line(self, restart: Callable[[], Awaitable[object]]) -> None:
+        # Requests that wait for a restart leave in the order in which they came.
+        async with self._restart_queue:
+            await restart()
 
     @on
     def any_update(self, update: Update) -> Update | None:
@@ -173,44 +157,25 @@ class Recovery(Middleware):
         self._restorer.note_update(update)
 
     async def _first_greeting(self, request: Initialize, forward: Forward[Any, Any]) -> Any:
-        life = self._supervisor.life
+        run = self._supervisor.run
         result = await self._in_time("start", lambda: forward(request))
         self._greeting = attrs.evolve(request, envelope={})
-        self._greeted = life
+        self._greeted = run
         return result
 
     async def _forward_and_remember(self, request: Request[Any], forward: Forward[Any, Any]) -> Any:
-        if self.view.protocol_version != 1:
+        if self.view.protocol_version != 1 or isinstance(request, Prompt):
             return await forward(request)
-        if isinstance(request, Prompt):
-            prompts = self.session(request).state(_Prompts)
-            prompts.in_flight += 1
-            try:
-                return await forward(request)
-            finally:
-                prompts.in_flight -= 1
         if isinstance(request, OpenSession):
             result = await self._restorer.signing_in_again(lambda: forward(request))
         else:
             result = await forward(request)
         self._restorer.note_result(request, result)
         # A setting that needs the session reopened shouldn't have to wait for a prompt.
-        is_setting = isinstance(request, Choice) and self._supervisor.life
+        is_setting = isinstance(request, Choice) and self._supervisor.run
         if step := is_setting and self._next_step(request, _ACP.lane(request.frame.body)):
             self._job(*step)
         return result
-
-    async def _wait_until_ready(self, request: Request[Any]) -> bool:
-        """Wait, in order, until the agent can take `request`. False for a cancelled prompt."""
-        lane = _ACP.lane(request.frame.body)
-        if lane not in self._queues and not self._next_step(request, lane):
-            return True
-        if not isinstance(request, Prompt) or self.view.protocol_version != 1:
-            await self._queue(request, lane)
-            return True
-        with self.turn.until_cancelled() as scope:
-            await self._queue(request, lane)
-        return not scope.cancelled_caught
 
     async def _queue(self, request: Request[Any], lane: str | None) -> None:
         queue = self._queues[lane]
@@ -229,11 +194,11 @@ class Recovery(Middleware):
     ) -> tuple[str | None, Callable[[], Awaitable[None]]] | None:
         """The job that `request` has to wait for, if any."""
         session = self.view.sessions.get(lane) if lane else None
-        life = self._supervisor.life
+        run = self._supervisor.run
         closing = isinstance(request, CloseSession) and not isinstance(request, DeleteSession)
         if closing and session and session.lost and lane not in self._jobs:
             return None
-        if not life or (self._greeting and life is not self._greeted):
+        if not run or (self._greeting and run is not self._greeted):
             return None, self._start
         if session is None:
             return None
@@ -242,7 +207,8 @@ class Recovery(Middleware):
         return None
 
     def _needs_restoring(self, request: Request[Any], session: Session) -> bool:
-        if isinstance(request, OpenSession | CloseSession) or session.state(_Prompts).in_flight:
+        in_flight = any(not attempt.abandoned for attempt in session.attempts)
+        if isinstance(request, OpenSession | CloseSession) or in_flight:
             return False
         return self._restorer.knows(session)
 
@@ -262,28 +228,19 @@ class Recovery(Middleware):
 
     async def _start(self) -> None:
         await self._supervisor.stop("The agent was restarted: it could not be initialized.")
-        when, what = self._last_crash
-        if self._crashes >= CRASH_LOOP:
-            if (wait := when + CRASH_LOOP_SECONDS - trio.current_time()) > 0:
-                raise RpcError(
-                    f"The agent has failed {self._crashes} times in a row, so it won't be started "
-                    f"for another {math.ceil(wait)} s. The last time: {what}",
-                    data={"kind": "crash_loop"},
-                )
-        elif self._crashes > 1:
-            await trio.sleep_until(when + _FIRST_BACK_OFF_SECONDS * 2 ** (self._crashes - 2))
-        life = await self._in_time("start", self._supervisor.start)
+        await self._crashes.back_off()
+        run = await self._in_time("start", self._supervisor.start)
         self._restorer.note_new_agent()
         if greeting := self._greeting:
             await self._in_time("start", lambda: self.request(greeting))
-            self._greeted = life
+            self._greeted = run
 
     async def _in_time(self, what: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
         with trio.move_on_after(self.options.start_timeout):
             return await work()
         message = f"The agent did not {what} within {self.options.start_timeout:g} s."
         if what == "start":
-            self._count_crash(message)
+            self._crashes.add(message)
             await self._supervisor.stop(message)
         raise RpcError(message, data={"kind": "timeout"})
 
@@ -301,13 +258,13 @@ class Recovery(Middleware):
     def _watch_for_idleness(self) -> None:
         if self._idle:
             self._idle.cancel()
-        if self.options.idle_timeout and not self._in_flight:
+        if self.options.idle_timeout and not self._supervisor.work.count:
             seconds = self.options.idle_timeout
             self._idle = self.call_later(seconds, lambda: self.start_soon(self._stop_if_idle))
 
     async def _stop_if_idle(self) -> None:
         agent, sessions = self.view.agent, self.view.sessions.values()
-        if self._in_flight or self._jobs or any(session.busy for session in sessions):
+        if self._supervisor.work.count or self._jobs or self.view.attempts:
             self._watch_for_idleness()
         elif self.view.protocol_version == 1 and (agent.can_reopen or not sessions):
             await self.restart_agent("it was idle")

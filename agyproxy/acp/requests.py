@@ -219,6 +219,8 @@ class PromptResult(Model):
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
 class Prompt(Request[PromptResult]):
+    """A message for the model. One from the editor begins a turn."""
+
     method = "session/prompt"
     toward = AGENT
 
@@ -249,7 +251,15 @@ class Prompt(Request[PromptResult]):
 
     def follow_up(self, text: str) -> "Prompt":
         """A prompt for the same session that is nothing but a note to the model."""
-        return Prompt.of(self.session_id, as_note(text))
+        return FollowUp.of(self.session_id, as_note(text))
+
+    @property
+    def is_follow_up(self) -> bool:
+        return isinstance(self, FollowUp)
+
+
+class FollowUp(Prompt):
+    """A prompt of middleware's own. Only guards and the places behind `TURN` see it."""
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)

@@ -1,10 +1,11 @@
-"""The life of the agent's process, and the middleware's hooks into it."""
+"""The agent's process from its start to its end, and the middleware's hooks into it."""
 
 import collections
-import contextlib
+import functools
 import logging
+import math
 import signal
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -13,7 +14,7 @@ import trio
 from agyproxy.acp.agent_end import AgentEnd
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.requests import AGENT
-from agyproxy.acp.view import Session, View, write
+from agyproxy.acp.view import Session, View
 from agyproxy.bus import Bus, Link, MiddlewareError, RpcError, open_background
 from agyproxy.errors import UserError
 from agyproxy.transports.launch import AgentProcess, Launch, Spawn
@@ -61,7 +62,7 @@ class Exit:
 
 
 @attrs.define(eq=False)
-class Life:
+class AgentRun:
     """One run of the agent."""
 
     process: AgentProcess
@@ -69,6 +70,22 @@ class Life:
     ending: trio.Event = attrs.Factory(trio.Event)
     over: trio.Event = attrs.Factory(trio.Event)
     stopped_because: str | None = None
+
+
+class Activity:
+    """Counts the blocks that are under way, as a context manager."""
+
+    def __init__(self, changed: trio.lowlevel.ParkingLot) -> None:
+        self.count = 0
+        self._changed = changed
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self.count -= 1
+        if self._changed:
+            self._changed.unpark_all()
 
 
 class Supervisor:
@@ -93,63 +110,74 @@ class Supervisor:
         self._stderr = stderr
         self._log_readers = [m for m in chain[::-1] if type(m).stderr is not Middleware.stderr]
         self._last_lines = collections.deque[str](maxlen=_LOG_LINES_KEPT)
-        self._keepers = 0
-        self._unkept = trio.lowlevel.ParkingLot()
-        self._life: Life | None = None
+        self._changed = trio.lowlevel.ParkingLot()
+        #: A restart waits for keepers without limit, and for work as long as its patience lasts.
+        self.keepers, self.work = Activity(self._changed), Activity(self._changed)
+        #: For each session that can only go on in a new agent, the end of the present one.
+        self.awaited_restarts: dict[str, trio.Event] = {}
+        self._run: AgentRun | None = None
         self._ended_for_good = False
 
     @property
-    def life(self) -> Life | None:
+    def run(self) -> AgentRun | None:
         """The present run, unless it has begun to end."""
-        life = self._life
-        return life if life and not (life.ending.is_set() or life.link.ended.is_set()) else None
+        run = self._run
+        return run if run and not (run.ending.is_set() or run.link.ended.is_set()) else None
 
-    async def start(self) -> Life:
+    async def start(self) -> AgentRun:
         """Start the agent, once the last one is gone. Raises `RpcError` if that can't be done."""
-        if self._life:
-            await self._life.over.wait()
+        if self._run:
+            await self._run.over.wait()
         try:
             if self._ended_for_good:
                 raise UserError("agyproxy is shutting down.")
-            life = self._life = await self.nursery.start(self._live)
+            run = self._run = await self.nursery.start(self._run_agent)
         except UserError as error:
             raise RpcError(str(error), data={"kind": "agent_not_started"}) from None
-        assert isinstance(life, Life)
-        return life
+        assert isinstance(run, AgentRun)
+        return run
 
     async def stop(self, because: str) -> None:
-        if life := self._life:
-            if life is self.life:
-                life.stopped_because = because
-                life.ending.set()
-            await life.over.wait()
+        if run := self._run:
+            if run is self.run:
+                run.stopped_because = because
+                run.ending.set()
+            await run.over.wait()
 
-    async def restart(self, reason: str) -> None:
-        life = self._life
-        while self._keepers:
-            await self._unkept.park()
-        if life is self._life:
-            await self.stop(f"The agent was restarted: {reason}.")
+    async def restart(self, reason: str, patience: float) -> None:
+        await self._restart(self._run, reason, patience)
+
+    def restarter(self, reason: str) -> Callable[[], Awaitable[None]]:
+        """What restarts the present agent, however late it is called, once its work has ended."""
+        return functools.partial(self._restart, self._run, reason, math.inf)
+
+    def restart_for(self, session: Session, reason: str, patience: float) -> None:
+        if run := self.run:
+            self.awaited_restarts[session.id] = run.over
+            self.nursery.start_soon(self._restart, run, reason, patience)
+
+    async def _restart(self, run: AgentRun | None, reason: str, patience: float) -> None:
+        deadline = trio.current_time() + patience
+        while run and run is self.run:
+            patient = self.work.count and trio.current_time() < deadline
+            if not (patient or self.keepers.count):
+                await self.stop(f"The agent was restarted: {reason}.")
+                break
+            with trio.move_on_at(deadline if patient else math.inf):
+                await self._changed.park()
+        if run:
+            await run.over.wait()
 
     async def shut_down(self, patience: float) -> None:
         """End the agent's input, and stop it if it hasn't left after `patience` seconds."""
         self._ended_for_good = True
-        if life := self.life:
-            life.stopped_because = "agyproxy is shutting down."
+        if run := self.run:
+            run.stopped_because = "agyproxy is shutting down."
             with trio.move_on_after(patience):
-                await life.link.wait_until(lambda: not life.link.backlog)
-                await life.process.close_input()
-                await life.ending.wait()
+                await run.link.wait_until(lambda: not run.link.backlog)
+                await run.process.close_input()
+                await run.ending.wait()
         await self.stop("agyproxy is shutting down.")
-
-    @contextlib.contextmanager
-    def kept(self) -> Iterator[None]:
-        self._keepers += 1
-        try:
-            yield
-        finally:
-            self._keepers -= 1
-            self._unkept.unpark_all()
 
     def session_closed(self, session: Session, deleted: bool) -> None:
         for middleware in self.chain:
@@ -158,26 +186,26 @@ class Supervisor:
                 if deleted:
                     middleware.deleted(session.id)
 
-    async def _live(self, task_status: trio.TaskStatus[Life]) -> None:
+    async def _run_agent(self, task_status: trio.TaskStatus[AgentRun]) -> None:
         launch = self._launch()
         for middleware in self.chain:
             with self._bus.isolating(middleware, "launch"):
                 launch = _expect(Launch, await middleware.launch(launch))
-        write(self._view, launch=launch)
+        self._view.launch = launch
         self._last_lines.clear()
         async with (
             self._spawn(launch) as process,
             self._bus.connect(AGENT, process.stdio, self._log_line) as link,
             open_background() as nursery,
         ):
-            life, log_ended = Life(process, link), trio.Event()
+            run, log_ended = AgentRun(process, link), trio.Event()
             nursery.start_soon(read_log, process.stderr, self._log_line, log_ended)
-            nursery.start_soon(self._end_after, life, process.wait)
-            nursery.start_soon(self._end_after, life, link.ended.wait)
-            task_status.started(life)
+            nursery.start_soon(self._end_after, run, process.wait)
+            nursery.start_soon(self._end_after, run, link.ended.wait)
+            task_status.started(run)
 
-            await life.ending.wait()
-            if not life.stopped_because:
+            await run.ending.wait()
+            if not run.stopped_because:
                 with trio.move_on_after(_SECONDS_TO_WIND_DOWN):
                     await process.wait()
             status = await process.stop()
@@ -185,14 +213,16 @@ class Supervisor:
             with trio.move_on_after(_SECONDS_TO_WIND_DOWN):
                 await link.exhausted.wait()
                 await log_ended.wait()
-            await self._report(life, Exit(status, tuple(self._last_lines), life.stopped_because))
-        life.over.set()
+            await self._report(run, Exit(status, tuple(self._last_lines), run.stopped_because))
+        self.awaited_restarts.clear()
+        run.over.set()
+        self._changed.unpark_all()
 
-    async def _end_after(self, life: Life, event: Callable[[], Awaitable[object]]) -> None:
+    async def _end_after(self, run: AgentRun, event: Callable[[], Awaitable[object]]) -> None:
         await event()
-        life.ending.set()
+        run.ending.set()
 
-    async def _report(self, life: Life, exit: Exit) -> None:
+    async def _report(self, run: AgentRun, exit: Exit) -> None:
         for middleware in self.chain[::-1]:
             with self._bus.isolating(middleware, "exited"):
                 exit = _expect(Exit, await middleware.exited(exit))
@@ -200,14 +230,14 @@ class Supervisor:
         if not exit.stopped_because:
             log.warning("%s", error.message.partition("\n")[0])
         for session in self._view.sessions.values():
-            write(session, lost=True)
+            session.lost = True
         # The editor's dialogs and spinners end before the turn that they belong to.
-        life.link.cancel_errands()
-        await life.link.wait_until(lambda: not life.link.errands)
+        run.link.cancel_errands()
+        await run.link.wait_until(lambda: not run.link.errands)
         end = self.chain[-1]
         assert isinstance(end, AgentEnd)
         end.agent_gone()
-        life.link.close(error)
+        run.link.close(error)
 
     def _log_line(self, raw: bytes) -> None:
         line: str | None = raw.decode(errors="replace").rstrip("\r")
