@@ -20,8 +20,8 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import phrases
-from antigravity_fix_sqlite import StorageFix, UnreadableError
+from agyproxy.antigravity import KernelFix, phrases
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
 
 if TYPE_CHECKING:
     from antigravity_fix_loops.calls import Calls
@@ -54,7 +54,7 @@ class _Run:
     dialogs: set[trio.CancelScope] = attrs.Factory(set)
 
 
-class Loops(StorageFix):
+class Loops(KernelFix):
     """Stop tool calls that repeat without progress, and steer the model once."""
 
     after = ("tool-calls", "tasks")
@@ -185,7 +185,7 @@ class Loops(StorageFix):
     async def _examine_database(self, session_id: str) -> "Findings | None":
         from antigravity_fix_loops.stored import examine
 
-        if not (conversation := self.conversation(session_id)):
+        if not (conversation := Conversation.find(session_id, self.view.launch.env)):
             return None
         repeats, rounds = self.options.repeats, self.options.rounds
         try:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from agyproxy.antigravity.conversation.reader import Reader
+from agyproxy.antigravity.conversation.steps import UNFINISHED, Step, StepType
 from antigravity_fix_loops import actions
 from antigravity_fix_loops.detector import LONGEST_CYCLE, Action, Detector, Loop
-from antigravity_fix_sqlite.reader import Reader
-from antigravity_fix_sqlite.steps import UNFINISHED, Step, StepType
 
 #: Timers and checks on background work. They send no frame, so only this shows them.
 _WAITING_TOOLS = ("schedule", "manage_task", "manage_subagents")
