@@ -99,7 +99,9 @@ class Recovery(Middleware):
             return await forward(request)
         lane, restarts = _ACP.lane(request.frame.body), 0
         awaited = self._supervisor.awaited_restarts.get(lane or "")
-        restart = awaited.wait if awaited and not isinstance(request, CloseSession) else None
+        restart: Callable[[], Awaitable[None]] | None = None
+        if awaited and not isinstance(request, CloseSession):
+            restart = awaited.wait
         try:
             while True:
                 if restart and not await self._wait_for(request, self._in_line, restart):
