@@ -100,7 +100,7 @@ class Recovery(Middleware):
         lane, restarts = _ACP.lane(request.frame.body), 0
         awaited = self._supervisor.awaited_restarts.get(lane or "")
         restart: Callable[[], Awaitable[None]] | None = None
-        if awaited and not isinstance(request, CloseSession):
+        if awaited is not None and not isinstance(request, CloseSession):
             restart = awaited.wait
         try:
             while True:
