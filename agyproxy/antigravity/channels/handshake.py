@@ -4,14 +4,14 @@ import contextlib
 
 import attrs
 
-from agyproxy.acp.middleware import Middleware
+from agyproxy.acp.middleware import CoreStage
 from agyproxy.acp.parts import dig
 from agyproxy.acp.requests import Initialize, InitializeResult
 from agyproxy.antigravity.channels import BY_NAME
 from agyproxy.bus import Forward, RpcError, on
 
 
-class OfferVersion1(Middleware):
+class OfferVersion1(CoreStage):
     """The fixes and recovery know only version 1, and the kernel echoes any that it is offered."""
 
     def __init__(self) -> None:

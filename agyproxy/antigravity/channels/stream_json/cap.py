@@ -44,7 +44,8 @@ class Cap:
         enabled = [each for each in (dig(f, "enabledTools") for f in filters) if each is not None]
         tools = dig(request.meta, "agyproxy", "allowedTools")
         if tools is not None:
-            if not isinstance(tools, list):
+            # Lua may write an empty list as an object.
+            if not isinstance(tools, list) and tools != {}:
                 raise _refusal("allowedTools must be a list")
             for tool in tools:
                 if not (isinstance(tool, str) and re.fullmatch(f"{_NAME}/{_NAME}", tool)):

@@ -35,7 +35,7 @@ from agyproxy.acp.requests import (
     SetModel,
 )
 from agyproxy.acp.updates import Notice, Update
-from agyproxy.antigravity.channels.stream_json import cap, process
+from agyproxy.antigravity.channels.stream_json import CHANNEL, cap, process
 from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
 from agyproxy.antigravity.channels.stream_json.conversation import Conversation, Host
 from agyproxy.antigravity.channels.stream_json.store import Record
@@ -48,8 +48,6 @@ from agyproxy.bus import (
     UntypedRequest,
     on,
 )
-
-NAME = "agyproxy-stream-json"
 
 _CAPABILITIES = {
     "loadSession": True,
@@ -92,7 +90,11 @@ class Server(Middleware):
         return InitializeResult(
             protocol_version=1,
             agent_capabilities=_CAPABILITIES,
-            agent_info={"name": NAME, "title": "Antigravity (stream-json)", "version": __version__},
+            agent_info={
+                "name": CHANNEL.agent_name,
+                "title": "Antigravity (stream-json)",
+                "version": __version__,
+            },
         )
 
     @on
