@@ -1,5 +1,6 @@
 """The first stage of every chain: where turns begin, and where notices take their form."""
 
+import logging
 from collections.abc import Callable
 
 import trio
@@ -44,6 +45,12 @@ class EditorEnd(CoreStage):
         self.view.editor = request
         result = await forward(request)
         self.view.protocol_version = result.protocol_version
+        if result.protocol_version != 1:
+            logging.getLogger("agyproxy").warning(
+                "The agent answered in ACP version %d, and agyproxy knows only version 1. Messages "
+                "pass, but no fix applies, and sessions are not restored if the agent restarts.",
+                result.protocol_version,
+            )
         self._after_handshake()
         return result
 
