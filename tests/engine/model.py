@@ -10,6 +10,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import attrs
 import trio
 
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
 
 @attrs.frozen
 class Thought:
@@ -45,6 +54,7 @@ class Stall:
 class Reply:
     """One answer of the model. Its parts are strings, `Thought`s, `Call`s and `Stall`s.
 
+    An `HttpError` among them breaks off the stream.
     As in Gemini's API, `prompt` includes the `cached` tokens, and `output` excludes `thinking`.
     """
 
@@ -64,7 +74,11 @@ class Reply:
 class HttpError:
     code: int
     message: str = "Scripted failure."
-    status: str = "INVALID_ARGUMENT"
+    status: str = attrs.field()
+
+    @status.default
+    def _usual_status(self):
+        return _STATUSES.get(self.code, "INVALID_ARGUMENT")
 
 
 def run_command(line, cwd, wait_ms=5000):
@@ -184,6 +198,9 @@ class Model:
                 case Stall():
                     self._stalls.append(part)
                     part.hold()
+                case HttpError():
+                    yield {"error": attrs.asdict(part)}
+                    return
                 case Thought(text):
                     yield _event([{"text": text, "thought": True}])
                 case Call(name=name, arguments=arguments):
@@ -226,7 +243,8 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 self._start(200, "text/event-stream")
                 for event in model.events(answer):
-                    self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+                    prefix = "" if "error" in event else "data: "
+                    self.wfile.write(f"{prefix}{json.dumps(event)}\n\n".encode())
 
     def _start(self, code, content_type):
         self.send_response(code)

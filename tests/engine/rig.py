@@ -87,8 +87,9 @@ class Editor:
     async def resume(self, session, **params):
         return await self._turn("session/resume", session, **self._place | params)
 
-    async def prompt(self, session, text):
-        return await self._turn("session/prompt", session, prompt=[{"type": "text", "text": text}])
+    async def prompt(self, session, text, *attachments):
+        blocks = [{"type": "text", "text": text}, *attachments]
+        return await self._turn("session/prompt", session, prompt=blocks)
 
     async def cancel(self, session):
         await self.send(method="session/cancel", params={"sessionId": session})

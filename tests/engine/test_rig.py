@@ -81,8 +81,35 @@ async def test_cancels_and_errors_arrive_as_text(rig, model):
 
         turn = await editor.prompt(session, "Fail.")
         assert turn.result == {"stopReason": "end_turn"}
-        assert turn.text.startswith("Agent execution error: ")
-        assert "No such model." in turn.text
+        assert turn.text == "No such model."
+
+
+@pytest.mark.parametrize("partial", ["", "These are the steps:"])
+async def test_a_failure_is_bare_and_logged_and_the_next_prompt_works(rig, model, partial):
+    error = HttpError(403, "Die Katze ist leer.")
+    model.script(Reply(partial, error) if partial else error, "Back.")
+    async with rig.direct() as editor:
+        session = await editor.new_session()
+        turn = await editor.prompt(session, "Fail.")
+        assert (turn.text, turn.result) == (partial + error.message, {"stopReason": "end_turn"})
+        assert not turn.of("usage_update")
+        assert (await editor.prompt(session, "Again.")).text == "Back."
+        assert f"] Antigravity SDK error processing prompt for session {session}\n" in (
+            log := editor.stderr.decode()
+        )
+        assert "google.antigravity.types.Antigravity" in log
+        assert "RAW WS MSG" not in log
+
+
+async def test_a_refused_image_fails_every_later_prompt(rig, model):
+    image = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgpub3QgYW4gaW1hZ2U="}
+    model.always(HttpError(400, "Bad image."), when=lambda request: image["data"] in request.text)
+    model.always("Fine.")
+    async with rig.direct() as editor:
+        session = await editor.new_session()
+        assert (await editor.prompt(session, "Hello.")).text == "Fine."
+        assert (await editor.prompt(session, "Look.", image)).text == "Bad image."
+        assert (await editor.prompt(session, "Never mind.")).text == "Bad image."
 
 
 async def test_background_work_holds_the_turn_open(rig, model):

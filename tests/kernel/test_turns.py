@@ -46,7 +46,7 @@ async def test_failures_look_like_success(launch, kind, autojump_clock):
 
 @pytest.mark.parametrize("text", ["idle", "hang quota", "deaf", "freeze"])
 async def test_turns_that_even_a_cancel_does_not_end(launch, text, autojump_clock):
-    peer = await launch()
+    peer = await launch(Kernel(telemetry=True))
     await peer.begin(text)
     await peer.listen(1)
     peer.frames = []

@@ -6,10 +6,12 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 import attrs
 import trio
 
+from ._failures import ErrorLog
 from ._kernel import Kernel
 from ._launch import START_FAILURES
 from ._profiles import PROFILES
@@ -44,7 +46,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--workflow-skill", action="store_true", help="write run-workflow into each session's cwd")
     add("--connect-mcp", action="store_true", help="really open the HTTP MCP servers")
     add("--no-glog", dest="glog", action="store_false", help="no routine lines on stderr")
-    add("--no-telemetry", dest="telemetry", action="store_false", help="no RAW WS MSG lines")
+    add(
+        "--telemetry", action=argparse.BooleanOptionalAction, default=False, help="RAW WS MSG lines"
+    )
+    add("--error-log", choices=get_args(ErrorLog), default="before", help="a failure's log line")
     add("--delay", type=_delay, action="append", default=[], metavar="METHOD=SECONDS")
     return parser
 

@@ -6,7 +6,7 @@ from typing import Self
 import attrs
 import trio
 
-from ._steps import Kind, Source, Status
+from ._steps import Ending, Kind, Source, Status
 from ._tools import Tools
 
 
@@ -28,6 +28,8 @@ class Background(Tools):
         """Fall silent until every background command, timer and subagent has finished."""
         self._pause()
         if any(not job.is_set() for job in self._jobs):
+            if not self._parent:  # The engine's run ends here, and another begins afterwards.
+                self._session.conversation.run_ended(Ending.NORMAL)
             self._log("trajectoryStateUpdate", {"state": "STATE_WAITING_FOR_TASKS"})
             for job in self._jobs:
                 await job.wait()

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from ._payload import decode, encode
 from ._pipes import Json
+from ._steps import Ending
 
 _TABLES = """
 PRAGMA journal_mode = WAL;
@@ -68,8 +69,8 @@ class Database:
         data = encode("Generation", {"chat": {"usage": usage, "start": {"context": context}}})
         self._insert(f"gen_metadata VALUES ({_next('gen_metadata')}, ?, ?)", data, len(data))
 
-    def turn_ended(self, *, cancelled: bool) -> None:
-        data = encode("Execution", {"ending": 2 if cancelled else 4})
+    def run_ended(self, ending: Ending) -> None:
+        data = encode("Execution", {"ending": ending})
         self._insert(f"executor_metadata VALUES ({_next('executor_metadata')}, ?)", data)
 
     def close(self) -> None:

@@ -196,6 +196,7 @@ DIRECTIVES: dict[str, _Directive] = {
     "empty": lambda turn, rest: turn.stall(0),
     "retry": lambda turn, rest: turn.retry_empty(),
     "fail": _fail,
+    "error": lambda turn, rest: turn.fail(rest or "credits"),
     "hang": lambda turn, rest: _fail(turn, rest, answer=False),
     "idle": lambda turn, rest: turn.go_idle(),
     "stop": _stop,

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
 
-from ._failures import FAILURES, OVERLAP
+from ._failures import OVERLAP, ErrorLog, Failure
 from ._pipes import Json
-from ._prompt import Prompt, text_parts
+from ._prompt import Prompt, attachments, text_parts
 from ._rpc import Request
-from ._steps import Kind, Source, Status, Stop
+from ._steps import Ending, Kind, Source, Status, Stop
 from ._turn import Turn
 
 if TYPE_CHECKING:
     from ._session import Session
 
+#: How long before the chat text the error line is logged. Recordings show 0.9 to 16 ms.
+_LOG_LEAD = 0.001
 _CANCEL_TEXT = "The request was cancelled by the client."
 _USAGE_TEXT = """\
 ### Session Usage
@@ -45,7 +48,9 @@ class Exchange:
         self.obeys_policy = True
         self.held_by_question = False
         self._cancelled = False
-        self._failure: str | None = None
+        self.compacted = False
+        self.error_log: ErrorLog = session.kernel.error_log
+        self._failure: Failure | None = None
 
     def cancel(self) -> None:
         if self.hears_cancel and not self.scope.cancel_called:
@@ -58,8 +63,8 @@ class Exchange:
         if self._cancelled:
             self.scope.cancel()
 
-    def fail(self, text: str) -> None:
-        self._failure = text
+    def fail(self, failure: Failure) -> None:
+        self._failure = failure
         self.scope.cancel()
 
     async def run(self) -> None:
@@ -73,12 +78,13 @@ class Exchange:
         if self._cancelled:
             await trio.sleep(session.kernel.cancel_delay)
             self._report_cancel()
+            self._end_run(Ending.CANCELED)
         elif self._failure:
-            self._report_failure(self._failure)
-        self.close_steps()
-        session.conversation.turn_ended(cancelled=self._cancelled)
+            await self._report_failure(self._failure)
+        else:
+            self._end_run(Ending.NORMAL)
         state = {"state": "STATE_CANCELLED" if self._cancelled else "STATE_FULLY_IDLE"}
-        error = {"error": self._failure} if self._failure else {}
+        error = {"error": self._failure.text} if self._failure else {}
         session.process.log.event(
             "trajectoryStateUpdate", {"trajectoryId": session.id, **state, **error}
         )
@@ -86,8 +92,9 @@ class Exchange:
         for late in self.overlapping:
             self._collide(late)
         if self.answers:
+            clean = not (self._cancelled or self._failure)
             for call_id, closing in self.open_calls.items():
-                fields = {"status": "failed"} if self._cancelled else closing
+                fields = closing if clean else {"status": "failed"}
                 session.update("tool_call_update", {"toolCallId": call_id, **fields})
             self._request.answer(self._result(self.stop_reason))
 
@@ -103,7 +110,7 @@ class Exchange:
             session.process.log_out()
             session.chunk("Logged out.")
             return
-        if failure := session.process.stuck.get(session.id) or session.broken or await self._mcp():
+        if failure := session.process.stuck.get(session.id) or session.broken:
             self.fail(failure)
             await trio.sleep_forever()
         prompt = Prompt(
@@ -115,23 +122,28 @@ class Exchange:
             system_prompt=session.system_prompt,
             skill=command if command and command in session.skills() else None,
         )
+        media = attachments(prompt.blocks)
+        user = {"text": text, "parts": [{"text": part} for part in parts], "media": media}
+        session.record(Kind.USER_INPUT, Source.USER, user=user)
+        session.attachments += [each["data"] for each in media]
+        if failure := await self._mcp() or session.refusal():
+            self.fail(failure)
+            await trio.sleep_forever()
         if session.kernel.keep_records:
             session.kernel.prompts.append(prompt)
-        user = {"text": text, "parts": [{"text": part} for part in parts]}
-        session.record(Kind.USER_INPUT, Source.USER, user=user)
         session.context_tokens += len(text) // 4 + 1
         await Turn(self, prompt).play(session.kernel.model)
 
-    async def _mcp(self) -> str | None:
+    async def _mcp(self) -> Failure | None:
         """Connect at the first prompt. One bad server fails the turn."""
         session = self.session
         if session.kernel.connect_mcp and session.mcp is None:
-            from ._mcp import McpError, connect
+            from ._mcp import connect
 
-            try:
-                session.mcp = await connect(session.mcp_servers)
-            except McpError as error:
-                return str(error)
+            servers = await connect(session.mcp_servers)
+            if isinstance(servers, Failure):
+                return servers
+            session.mcp = servers
         return None
 
     def _collide(self, late: Request) -> None:
@@ -147,13 +159,26 @@ class Exchange:
             self.session.chunk("context canceled")
         self.session.chunk(_CANCEL_TEXT)
 
-    def _report_failure(self, text: str) -> None:
-        self.session.chunk(text)
-        self.session.record(
-            Kind.ERROR, Source.SYSTEM, error={"details": {"message": text, "short": text}}
-        )
-        if text in (FAILURES["checkpoint"], FAILURES["harness"]):
-            self.session.process.log.line("E", text.removeprefix("Agent execution error: "))
+    async def _report_failure(self, failure: Failure) -> None:
+        """The engine writes its step first, then the kernel logs, and last it tells the client."""
+        session, process = self.session, self.session.process
+        if failure.step:
+            session.record(Kind.ERROR, Source.SYSTEM, error={"details": failure.step, "fatal": 1})
+            self._end_run(Ending.ERROR)
+            process.log.harness(failure.step["short"])
+        self.close_steps()
+        if failure.exception and self.error_log != "absent":
+            write = partial(process.log.sdk_error, session.id, failure.exception)
+            if self.error_log == "after":
+                process.log_later(write)
+            else:
+                write()
+                await trio.sleep(_LOG_LEAD)
+        session.chunk(failure.text)
+
+    def _end_run(self, ending: Ending) -> None:
+        self.close_steps()
+        self.session.conversation.run_ended(ending)
 
     def close_steps(self) -> None:
         for step in self.open_steps.values():
@@ -161,10 +186,11 @@ class Exchange:
             if "reply" in step and self._cancelled:
                 step["reply"]["stop"] = Stop.CLIENT_CANCELED
             self.session.conversation.write(step)
+        self.open_steps.clear()
 
     def _result(self, stop_reason: str) -> Json:
-        usage = self.usage
-        if not (usage and self.session.profile.usage):
+        usage, profile = self.usage, self.session.profile
+        if self.compacted or not (usage and profile.usage and profile.result_usage):
             return {"stopReason": stop_reason}
         sums = {
             "totalTokens": usage["input"] + usage["output"] + usage["cached"],

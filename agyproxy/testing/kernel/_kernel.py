@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from ._directives import directives
+from ._failures import ErrorLog, Failure
 from ._pipes import Json, Pipes
 from ._process import Process
 from ._profiles import PROFILES, Profile
@@ -47,16 +48,20 @@ class Kernel:
     workflow_skill: bool = False
     connect_mcp: bool = False
     glog: bool = True
-    telemetry: bool = True
+    telemetry: bool = False
     cancel_delay: float = 0.013
     delays: dict[str, float] = attrs.Factory(dict)
     refuse: dict[str, Json] = attrs.Factory(dict)
     keep_records: bool = True
+    error_log: ErrorLog = "before"
+    error_log_delay: float = 0.02
 
     received: list[Json] = attrs.field(init=False, factory=list, repr=False)
     prompts: list[Prompt] = attrs.field(init=False, factory=list, repr=False)
     starts: list[Start] = attrs.field(init=False, factory=list, repr=False)
     store: MemoryStore | DiskStore = attrs.field(init=False, repr=False)
+    #: The attachments, in base64, that the model's server has refused, and how.
+    refused: dict[str, Failure] = attrs.field(init=False, factory=dict, repr=False)
     _running: list[Process] = attrs.field(init=False, factory=list, repr=False)
 
     def __attrs_post_init__(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import httpx
 import trio
 
+from ._failures import Failure, mcp_error
 from ._pipes import Json
 
 _NEWEST = "2026-07-28"
@@ -26,7 +27,7 @@ class _Declined(McpError):
     """An HTTP error, or a JSON-RPC error with the right id."""
 
 
-async def connect(entries: list[Json]) -> dict[str, "McpServer"]:
+async def connect(entries: list[Json]) -> dict[str, "McpServer"] | Failure:
     """Open each server that has a URL; `sse` is treated as streamable HTTP too."""
     servers = {entry["name"]: McpServer(entry) for entry in entries if "url" in entry}
     for name, server in servers.items():
@@ -34,7 +35,7 @@ async def connect(entries: list[Json]) -> dict[str, "McpServer"]:
             with trio.fail_after(180):
                 await server.open()
         except (McpError, trio.TooSlowError) as error:
-            raise McpError(f"The MCP server '{name}' failed to initialize: {error}") from error
+            return mcp_error(name, str(error))
     return servers
 
 

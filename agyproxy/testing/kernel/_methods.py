@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ._exchange import Exchange
-from ._failures import FAILURES
+from ._failures import NAMED
 from ._launch import NO_HARNESS, has_harness
 from ._profiles import AUTH_METHODS
 from ._replay import replay
@@ -70,7 +70,7 @@ def open_session(process: Process, request: Request) -> None:
         raise internal_error(NO_HARNESS)
     new = request.method == "session/new"
     session = _attach(process, request, str(uuid.uuid4()) if new else request.params["sessionId"])
-    if new:
+    if new and kernel.release.idle_usage:
         session.announce_usage()
     updates = []
     if request.method == "session/load":
@@ -110,7 +110,7 @@ def _attach(process: Process, request: Request, session_id: str) -> Session:
         old.conversation.close()
         old.conversation = MemoryConversation()
         if old.exchange:
-            old.exchange.fail(FAILURES["harness"])
+            old.exchange.fail(NAMED["harness"])
     process.sessions[session_id] = session
     process.forgotten.discard(session_id)
     process.log.harness(f"Serving conversation {session_id}")
@@ -152,7 +152,7 @@ def _set(process: Process, request: Request, option: str, value: str) -> Session
     session.options.set(option, value)
     if option == "mode":
         session.save()
-    else:
+    elif session.profile.idle_usage:
         session.announce_usage()
     return session
 

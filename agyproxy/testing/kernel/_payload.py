@@ -18,10 +18,11 @@ SCHEMA = {
     "Model": "4:max_tokens:int 8:name 13:max_output:int",
     "Text": "1:text",
     "View": "1:uri 4:content",
-    "User": "2:text 3:parts:*Text",
+    "User": "2:text 3:parts:*Text 9:media:*Media",
+    "Media": "1:type 2:data:bytes",
     "Reply": "1:text 3:thought 7:calls:*Call 8:copy 12:stop:int",
-    "Error": "3:details:Failure",
-    "Failure": "1:message 2:short",
+    "Error": "3:details:Failure 4:retried:int 5:fatal:int",
+    "Failure": "1:message 2:short 7:code:int",
     "Command": "2:cwd 6:exit_code:int 21:output:Text 23:line",
     "Checkpoint": "5:summary",
     "Mcp": "1:server 2:call:Call 3:result",
@@ -44,7 +45,7 @@ SCHEMA = {
 
 def _compile() -> dict[str, Any]:
     field = descriptor_pb2.FieldDescriptorProto
-    scalars = {"int": field.TYPE_INT32, "text": field.TYPE_STRING}
+    scalars = {"int": field.TYPE_INT32, "text": field.TYPE_STRING, "bytes": field.TYPE_BYTES}
     file = descriptor_pb2.FileDescriptorProto(name="steps.proto", syntax="proto3")
     for message, fields in SCHEMA.items():
         described = file.message_type.add(name=message)
@@ -75,7 +76,9 @@ def _valid_utf8(value: Any) -> Any:
 
 
 def encode(message: str, fields: Json) -> bytes:
-    return bytes(_CLASSES[message](**_valid_utf8(fields)).SerializeToString())
+    """Bytes are given in base64, as `decode` returns them."""
+    parsed = json_format.ParseDict(_valid_utf8(fields), _CLASSES[message]())
+    return bytes(parsed.SerializeToString())
 
 
 def decode(message: str, blob: bytes) -> Json:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ._failures import Failure
 from ._launch import START_FAILURES, flag_failure
 from ._log import Log
 from ._methods import METHODS
@@ -36,7 +37,7 @@ class Process:
         self.sessions: dict[str, Session] = {}
         self.forgotten: set[str] = set()
         # Failures that a resume does not cure, by session.
-        self.stuck: dict[str, str] = {}
+        self.stuck: dict[str, Failure] = {}
         self.logged_out = False
         self.browser: trio.MemorySendChannel[bool] | None = None
         self._life = trio.CancelScope()
@@ -78,6 +79,15 @@ class Process:
                 await work()
             except Refusal as refusal:
                 request.refuse(refusal.error)
+
+        self._tasks.start_soon(task)
+
+    def log_later(self, write: Callable[[], None]) -> None:
+        """Write to stderr as if that pipe were slower than stdout."""
+
+        async def task() -> None:
+            await trio.sleep(self.kernel.error_log_delay)
+            write()
 
         self._tasks.start_soon(task)
 

@@ -23,6 +23,8 @@ class Profile:
     models: dict[str, str]
     split_models: bool = True
     usage: bool = True
+    result_usage: bool = True
+    idle_usage: bool = True
     system_prompt: bool = True
     additional_directories: bool = True
     resume: bool = True
@@ -81,6 +83,15 @@ PROFILES = {
             "gemini-3.1-pro-high": "Gemini 3.1 Pro (High)",
             "gemini-3.1-pro-low": "Gemini 3.1 Pro (Low)",
         },
+    ),
+    "1.4": Profile(
+        version="1.4.0",
+        models=_flash("3.8"),
+        result_usage=False,
+        idle_usage=False,
+        additional_directories=False,
+        early_commands=False,
+        run_workflow=False,
     ),
     "1.2.1": Profile(
         version="1.2.1",

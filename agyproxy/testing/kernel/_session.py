@@ -7,9 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ._failures import FAILURES, execution_error
+from ._failures import NAMED, Failure, engine_error
 from ._options import Options
 from ._pipes import Json
+from ._prompt import is_broken_png
 from ._skills import find_skills, write_workflow_skill
 from ._steps import Kind, Source, Status
 
@@ -46,6 +47,11 @@ class Session:
         steps = self.conversation.read()
         self.next_index: int = steps[-1]["idx"] + 1 if steps else 0
         self.broken = _checkpoint_failure(steps)
+        self.attachments: list[str] = [
+            media.get("data", "")
+            for step in steps
+            for media in step.get("user", {}).get("media", ())
+        ]
         self.cached_tokens = 0
         self.context_tokens = _BUILT_IN_PROMPT_TOKENS
         self.used_tokens = 0
@@ -68,8 +74,8 @@ class Session:
 
     def has_tool(self, name: str) -> bool:
         lists = self.tool_filter or {}
-        enabled = lists.get("enabled_tools")
-        return (enabled is None or name in enabled) and name not in lists.get("disabled_tools", ())
+        enabled = lists.get("enabledTools")
+        return (enabled is None or name in enabled) and name not in lists.get("disabledTools", ())
 
     def skills(self) -> dict[str, Path]:
         return find_skills(self.kernel.home, [self.cwd, *self.directories])
@@ -103,6 +109,15 @@ class Session:
     def record(self, kind: Kind, source: Source, **fields: Json) -> None:
         self.conversation.write(self.new_step(kind, Status.DONE, source, fields))
 
+    def refusal(self) -> Failure | None:
+        """The engine sends every attachment again with each prompt, refused ones included."""
+        for data in self.attachments:
+            if failure := self.kernel.refused.get(data):
+                return failure
+            if is_broken_png(data):
+                return NAMED["image"]
+        return None
+
     def history(self) -> list[str]:
         """The user's and the model's words that the engine would send to the model."""
         texts: list[str] = []
@@ -122,18 +137,18 @@ def _meta(params: Json, *path: str) -> Json:
 
 
 def _filter(params: Json, keys: tuple[str, ...]) -> Json | None:
-    names = {"enabledTools": "enabled_tools", "disabledTools": "disabled_tools"}
+    names = ("enabledTools", "disabledTools")
     for key in keys:
         meta = _meta(params, key)
-        if lists := {names[name]: meta[name] for name in names if isinstance(meta.get(name), list)}:
+        if lists := {name: meta[name] for name in names if isinstance(meta.get(name), list)}:
             return lists
     return None
 
 
-def _checkpoint_failure(steps: list[Json]) -> str | None:
+def _checkpoint_failure(steps: list[Json]) -> Failure | None:
     for step in steps:
         if (step["type"], step["status"]) == (Kind.CHECKPOINT, Status.RUNNING):
-            return FAILURES["checkpoint"]
+            return NAMED["checkpoint"]
         if (step["type"], step["status"]) == (Kind.CHECKPOINT, Status.ERROR):
-            return execution_error(f"context summarization: checkpoint step {step['idx']} failed: ")
+            return engine_error(f"context summarization: checkpoint step {step['idx']} failed: ")
     return None

@@ -36,6 +36,14 @@ class Source(IntEnum):
     SYSTEM = 5
 
 
+class Ending(IntEnum):
+    """How a run of the agent loop ended."""
+
+    ERROR = 1
+    CANCELED = 2
+    NORMAL = 4
+
+
 class Stop(IntEnum):
     NORMAL = 2
     CLIENT_CANCELED = 16

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Protocol
 
 from ._pipes import Json
+from ._steps import Ending
 
 
 class Conversation(Protocol):
     def read(self) -> list[Json]: ...
     def write(self, step: Json) -> None: ...
     def model_called(self, usage: Json) -> None: ...
-    def turn_ended(self, *, cancelled: bool) -> None: ...
+    def run_ended(self, ending: Ending) -> None: ...
     def close(self) -> None: ...
 
 
@@ -29,7 +30,7 @@ class MemoryConversation:
     def model_called(self, usage: Json) -> None:
         """Only a database has a table for this."""
 
-    def turn_ended(self, *, cancelled: bool) -> None:
+    def run_ended(self, ending: Ending) -> None:
         """Only a database has a table for this."""
 
     def close(self) -> None:

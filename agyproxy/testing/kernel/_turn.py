@@ -4,11 +4,13 @@ import math
 from datetime import UTC, datetime
 from pathlib import Path
 
+import attrs
 import trio
 
 from ._background import Background
-from ._failures import EMPTY_OUTPUT, FAILURES
+from ._failures import EMPTY_OUTPUT, EMPTY_OUTPUT_STEP, ErrorLog, failure_for
 from ._pipes import Json
+from ._prompt import attachments
 from ._steps import Kind, Source, Status
 
 
@@ -55,28 +57,52 @@ class Turn(Background):
         self._exchange.scope.cancel()
         await trio.sleep_forever()
 
-    async def fail(self, kind: str, *, stop: str = "end_turn", answer: bool = True) -> None:
-        """End with a failure as chat text: a key of FAILURES, or any text. Never returns."""
-        text = FAILURES.get(kind, kind)
+    async def fail(
+        self,
+        kind: str,
+        *,
+        stop: str = "end_turn",
+        answer: bool = True,
+        code: int | None = None,
+        log: ErrorLog | None = None,
+        step: bool = True,
+        blame_attachments: bool = False,
+    ) -> None:
+        """End with a failure as chat text: a key of FAILURES, or any text. Never returns.
+
+        `code` is the text's HTTP status. `log` overrides the kernel's `error_log`, and without
+        `step` the database gets no error step. With `blame_attachments`, or the kind `image`,
+        every later prompt fails alike while this one's attachments are in the history.
+        """
+        failure = failure_for(kind, code)
+        if not step:
+            failure = attrs.evolve(failure, step=None)
         if kind == "engine":
-            self._session.broken = text
+            self._session.broken = failure
         elif kind == "checkpoint":
-            self._process.stuck[self._session.id] = text
+            self._process.stuck[self._session.id] = failure
+        if blame_attachments or kind == "image":
+            for media in attachments(self.prompt.blocks):
+                self._session.kernel.refused[media["data"]] = failure
         self._exchange.stop_reason = stop
         self._exchange.answers = answer
-        self._exchange.fail(text)
+        self._exchange.error_log = log or self._exchange.error_log
+        self._exchange.fail(failure)
         await trio.sleep_forever()
 
     async def go_idle(self) -> None:
         """Finish in the engine, but never answer the prompt. Never returns."""
         self._exchange.answers = False
+        if not self._exchange.usage:
+            self._open_reply()  # The engine ends a run only after a reply.
         await self.stop("end_turn")
 
     async def retry_empty(self, every: float = 0.15) -> None:
         """Complain of empty model output until the turn is cancelled."""
         while True:
-            details = {"message": EMPTY_OUTPUT, "short": EMPTY_OUTPUT}
-            self._session.record(Kind.ERROR, Source.SYSTEM, error={"details": details})
+            error = {"details": EMPTY_OUTPUT_STEP, "retried": 1}
+            self._session.record(Kind.ERROR, Source.SYSTEM, error=error)
+            self._process.log.line("W", f"System step error (HTTP 0): {EMPTY_OUTPUT}")
             self._session.chunk(EMPTY_OUTPUT)
             await self._process.pipes.drain()
             await trio.sleep(every)
@@ -91,6 +117,7 @@ class Turn(Background):
         if crash:
             await self.crash(-9)
         step["checkpoint"] = {"summary": "The conversation so far."}
+        self._exchange.compacted = True
         self._finish(step, Status.DONE)
 
     async def stall(self, seconds: float = math.inf) -> None:

@@ -44,6 +44,7 @@ class Kernel:
             "protocolVersion": params["protocolVersion"],
             "agentCapabilities": {
                 "loadSession": True,
+                "promptCapabilities": {"image": True, "embeddedContext": True},
                 "mcpCapabilities": {"http": True, "sse": True},
                 "sessionCapabilities": {"list": {}, "resume": {}},
                 "_meta": {"antigravity": {"systemPrompt": {"append": True}}},
@@ -126,6 +127,8 @@ def main():
     parser.add_argument("--mode", choices=MODES, default="default")
     parser.add_argument("--compact-at", type=int)
     parser.add_argument("--no-usage", action="store_true")
+    parser.add_argument("--no-rebuild", action="store_true")
+    parser.add_argument("--error-log", choices=["before", "after", "absent"], default="before")
     parser.add_argument("--debug", action="store_true")
     options = parser.parse_args()
     logging.basicConfig(
@@ -135,6 +138,8 @@ def main():
         datefmt="%m%d %H:%M:%S",
         force=True,
     )
+    if not options.debug:  # SDK 0.1.16 logs these at INFO, but today's kernels have none.
+        logging.root.addFilter(lambda record: not str(record.msg).startswith("RAW WS MSG"))
     logging.getLogger("websockets").setLevel(logging.INFO)
     asyncio.run(Kernel(options).run())
 

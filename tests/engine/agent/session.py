@@ -1,7 +1,9 @@
 """One conversation, and the engine process that runs it."""
 
+import base64
 import contextlib
 
+import failures
 import websockets
 from google.antigravity import Agent, LocalAgentConfig, hooks, types
 from google.antigravity.hooks import policy
@@ -25,6 +27,8 @@ class Session:
         self._tools = Tools(self)
 
     async def start(self, folder, params):
+        self._opened_with = folder, params
+        self._disconnected = False
         self._agent = await Agent(self._config(folder, params)).__aenter__()
         self._engine = self._agent.conversation.connection
         self._reported = self._tokens()["total"]
@@ -71,10 +75,13 @@ class Session:
         )
 
     async def prompt(self, blocks):
+        if self._disconnected and not self._options.no_rebuild:
+            await self.stop()
+            await self.start(*self._opened_with)
         before = self._tokens()
         stop_reason, leftovers = "end_turn", "failed"
         try:
-            await self._engine.send([b.get("text") or b.get("uri", "") for b in blocks])
+            await self._engine.send([_content(block) for block in blocks])
             async with contextlib.aclosing(self._engine.receive_steps()) as steps:
                 async for step in steps:
                     self._show(step)
@@ -86,7 +93,9 @@ class Session:
             self._say(f"Agent connection was lost and could not be re-established: {error}")
             return {"stopReason": stop_reason}
         except Exception as error:
-            self._say(f"Agent execution error: {error}")
+            self._disconnected = True  # The engine hangs up after an error that ends its run.
+            failures.log(self.id, error, self._options.error_log)
+            self._say(failures.chat_text(error))
         self._tools.end_turn(leftovers)
         self._report_calls()
         return {"stopReason": stop_reason, **self._usage_since(before)}
@@ -96,8 +105,8 @@ class Session:
 
     def _show(self, step):
         self._report_calls()
-        # The SDK raises these HTTP errors next, and a denial has been shown on its tool call.
-        if step.http_code in (400, 401, 403) or "denied by pre-tool hook" in step.content:
+        # An error with a code is retried in silence or raised next. A denial shows on its call.
+        if step.http_code or "denied by pre-tool hook" in step.content:
             return
         if step.type == types.StepType.COMPACTION and step.status != types.StepStatus.ERROR:
             return
@@ -141,6 +150,12 @@ class Session:
             "cachedWriteTokens": 0,
         }
         return {"usage": usage} if spent["total"] and not self._options.no_usage else {}
+
+
+def _content(block):
+    if block["type"] == "image":
+        return types.Image(data=base64.b64decode(block["data"]), mime_type=block["mimeType"])
+    return block.get("text") or block.get("resource", {}).get("text") or block.get("uri", "")
 
 
 def _mcp_server(server):
