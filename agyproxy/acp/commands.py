@@ -1,26 +1,43 @@
-"""Slash commands that middleware answers, beside the agent's own."""
+"""Slash commands that middleware offers. `command_list` lists them and picks the one to run."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, ClassVar, TypeVar
-
-import attrs
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.parts import AvailableCommand
-from agyproxy.acp.requests import OpenSession, OpenSessionResult, Prompt, PromptResult
-from agyproxy.acp.updates import AgentMessageChunk, AvailableCommandsUpdate
-from agyproxy.bus import Forward, MiddlewareError, RpcError, on
+from agyproxy.acp.requests import Prompt
+from agyproxy.acp.updates import AgentMessageChunk
+from agyproxy.acp.view import Session
+from agyproxy.bus import MiddlewareError, RpcError
 from agyproxy.errors import UserError
+
+if TYPE_CHECKING:
+    from agyproxy.acp.command_list import CommandList
 
 _Method = TypeVar("_Method", bound=Callable[[Any, Prompt, str], Awaitable[str | Prompt]])
 
 
-def slash_command(description: str, *, hint: str | None = None) -> Callable[[_Method], _Method]:
+class CommandReply(AgentMessageChunk):
+    """The text that a command's method returned. It is whole, and none of the model's."""
+
+
+class Command(NamedTuple):
+    """What `slash_command` declares."""
+
+    listed: AvailableCommand
+    method_name: str
+    gives_way: bool
+
+
+def slash_command(
+    description: str, *, hint: str | None = None, gives_way: bool = False
+) -> Callable[[_Method], _Method]:
     """Make `async def some_name(self, request, argument)` the command `/some-name`.
 
     It returns the reply as text, or a prompt for the agent to answer. `argument` is the text after
-    the command's name, and `hint` is what an editor shows in its place.
+    the command's name, and `hint` is what an editor shows in its place. The command hides others
+    of its name, unless it `gives_way` to them.
     """
     if not isinstance(description, str):
         name = getattr(description, "__qualname__", "a command")
@@ -34,74 +51,51 @@ def slash_command(description: str, *, hint: str | None = None) -> Callable[[_Me
                 f"`async def {method.__name__}(self, request, argument)`"
             )
         name, input = method.__name__.strip("_").replace("_", "-"), {"hint": hint} if hint else None
-        vars(method)["command"] = AvailableCommand(name=name, description=description, input=input)
+        listed = AvailableCommand(name=name, description=description, input=input)
+        vars(method)["command"] = Command(listed, method.__name__, gives_way)
         return method
 
     return mark
 
 
 class SlashCommands(Middleware):
-    """Middleware with `@slash_command` methods. One of them hides the agent's of the same name."""
+    """Middleware with `@slash_command` methods, which exist only while it `applies`.
 
-    #: For each command, its method's name and what the editor is told of it.
-    _commands: ClassVar[dict[str, tuple[str, AvailableCommand]]] = {}
+    A method runs as soon as its command is typed, before any middleware gets the prompt and
+    whatever the session is doing. A prompt that it returns passes the whole chain.
+    """
+
+    _commands: ClassVar[dict[str, Command]] = {}
+    _command_list: "CommandList"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._commands = {
-            command.name: (name, command)
+            command.listed.name: command._replace(method_name=name)
             for base in reversed(cls.__mro__)
             for name, method in vars(base).items()
-            if isinstance(command := getattr(method, "command", None), AvailableCommand)
+            if isinstance(command := getattr(method, "command", None), Command)
         }
-        for name, command in cls._commands.values():
+        for listed, name, _ in cls._commands.values():
             if hasattr(SlashCommands, name):
                 raise MiddlewareError(
                     f"{cls.__name__}.{name} would hide Middleware.{name}; call it `{name}_`, "
-                    f"which is still /{command.name}"
+                    f"which is still /{listed.name}"
                 )
 
-    @on
-    async def _advertise(
-        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
-    ) -> OpenSessionResult:
-        result = await forward(request)
-        session_id = request.opened_id(result)
-        # Editors ignore updates for a session whose opening they haven't seen answered.
-        forward.afterwards(
-            lambda: self.send(
-                AvailableCommandsUpdate(
-                    session_id=session_id, available_commands=self._merged(session_id)
-                )
-            )
-        )
-        return result
+    async def find_commands(self, session: Session) -> Iterable[AvailableCommand]:
+        """More commands to list for this session, asked in the background whenever it is opened.
 
-    @on
-    def _merge(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate:
-        self.session(update).state(_Others)[self.name] = update.available_commands
-        return attrs.evolve(update, available_commands=self._merged(update.session_id))
+        The agent's commands hide them. They are only listed: handle `Prompt` to make them work.
+        """
+        return ()
 
-    def _merged(self, session_id: str) -> list[AvailableCommand]:
-        others = self.session(session_id).state(_Others).get(self.name, ())
-        ours = [command for _, command in self._commands.values()]
-        return [*(each for each in others if each.name not in self._commands), *ours]
+    async def refresh_commands(self, session: Session) -> None:
+        """Run `find_commands` again, and tell the editor if that changes the session's list."""
+        await self._command_list.refresh(self, session)
 
-    @on
-    async def _obey(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        if (name := request.command) is None or name not in self._commands:
-            return await forward(request)
-        with self.turn.until_cancelled() as scope:
-            outcome = await self._call(name, request)
-        if scope.cancelled_caught:
-            return PromptResult(stop_reason="cancelled")
-        if isinstance(outcome, Prompt):
-            return await forward(outcome)
-        self.send(AgentMessageChunk(session_id=request.session_id, text=outcome))
-        return PromptResult(stop_reason="end_turn")
-
-    async def _call(self, name: str, request: Prompt) -> str | Prompt:
-        method = getattr(self, self._commands[name][0])
+    async def _run_command(self, name: str, request: Prompt) -> str | Prompt:
+        method = getattr(self, self._commands[name].method_name)
         try:
             outcome = await method(request, request.text.strip().removeprefix(f"/{name}").strip())
             if not isinstance(outcome, str | Prompt):
@@ -109,6 +103,8 @@ class SlashCommands(Middleware):
                     f"{method.__qualname__} returned a {type(outcome).__name__}; "
                     "return the reply as text, or a Prompt"
                 )
+            # Encoding now makes a value that isn't JSON this command's fault.
+            _ = isinstance(outcome, Prompt) and outcome.frame
         except RpcError:
             raise
         except UserError as error:
@@ -118,7 +114,3 @@ class SlashCommands(Middleware):
             self._stage.fault(method.__name__, error)
             raise RpcError(f"/{name} failed. The editor's log has the details.") from None
         return outcome
-
-
-class _Others(dict[str, Sequence[AvailableCommand]]):
-    """For each middleware, the commands that last came from the agent's side of it."""

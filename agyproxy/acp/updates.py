@@ -43,6 +43,8 @@ class TextChunk(Update):
     """A piece of streamed text. A chunk of other content, such as an image, is a plain `Update`."""
 
     text: str = attrs.field(metadata={"member": False})
+    #: The same for all chunks of one message, if the agent sends it.
+    message_id: str | None = None
 
     @classmethod
     def from_frame(cls, frame: Frame) -> Self:
@@ -59,6 +61,7 @@ class TextChunk(Update):
         fields = {
             "session_id": session_id,
             "text": text,
+            "message_id": raw.get("messageId"),
             "raw": raw,
             "meta": raw.get("_meta") or _NO_META,
             "envelope": frame.body,
@@ -68,7 +71,9 @@ class TextChunk(Update):
         return chunk
 
     def to_json(self) -> dict[str, Any]:
-        data = super().to_json() if self.meta or "_meta" in self.raw else dict(self.raw)
+        raw = self.raw
+        only_text = not (self.meta or "_meta" in raw) and self.message_id == raw.get("messageId")
+        data = dict(raw) if only_text else super().to_json()
         data["content"] = {"type": "text", **data.get("content", {}), "text": self.text}
         return data
 

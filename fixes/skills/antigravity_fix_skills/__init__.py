@@ -1,7 +1,6 @@
 """The kernel runs skills but doesn't advertise them, and misses folders that hold them."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,16 +9,13 @@ import trio
 
 from agyproxy import (
     AvailableCommand,
-    AvailableCommandsUpdate,
     ContentBlock,
     Forward,
-    Middleware,
-    OpenSession,
-    OpenSessionResult,
     Place,
     Prompt,
     PromptResult,
     Session,
+    SlashCommands,
     as_note,
     on,
 )
@@ -36,22 +32,14 @@ _NOTE = (
 
 
 @attrs.define(eq=False, repr=False)
-class _Commands:
-    native: Sequence[AvailableCommand] = ()
-    skills: Sequence[AvailableCommand] = ()
-
-    def is_native(self, name: str) -> bool:
-        return any(command.name == name for command in self.native)
-
-    def merged(self) -> list[AvailableCommand]:
-        return [*self.native, *(each for each in self.skills if not self.is_native(each.name))]
+class _Found:
+    search: "Search | None" = None
 
 
-class Skills(Middleware):
+class Skills(SlashCommands):
     """Advertise SKILL.md skills as slash commands, and make each of them work."""
 
-    place = Place.SESSION
-    before = ("system-prompt", "mcp", "history")
+    place = Place.SESSION + 1
 
     def __init__(self) -> None:
         self._reported: set[tuple[Path, str]] = set()
@@ -59,29 +47,26 @@ class Skills(Middleware):
     def applies(self) -> bool:
         return is_antigravity(self.view.agent) and self.view.protocol_version == 1
 
-    @on
-    async def open(
-        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
-    ) -> OpenSessionResult:
-        result = await forward(request)
-        session = self.session(request.opened_id(result))
-        forward.afterwards(lambda: self.start_soon(self._refresh, session))
-        return result
-
-    @on
-    def commands(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate:
-        commands = self.session(update).state(_Commands)
-        commands.native = update.available_commands
-        merged = commands.merged()
-        same = len(merged) == len(commands.native)
-        return update if same else attrs.evolve(update, available_commands=merged)
+    async def find_commands(self, session: Session) -> list[AvailableCommand]:
+        search = await trio.to_thread.run_sync(self._search, session, abandon_on_cancel=True)
+        session.state(_Found).search = search
+        if new := [each for each in search.problems.items() if each not in self._reported]:
+            self._reported.update(new)
+            self._report(session, [f"{path}: {problem}." for path, problem in new])
+        return [
+            AvailableCommand(name=name, description=skill.text.description)
+            for name, skill in search.skills.items()
+            if skill.text.user_invocable
+        ]
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         session, name = self.session(request), request.command
-        if name is None or session.state(_Commands).is_native(name):
+        if name is None or any(command.name == name for command in session.commands):
             return await forward(request)
-        search = await self._refresh(session)
+        await self.refresh_commands(session)
+        search = session.state(_Found).search
+        assert search
         skill = search.skills.get(name)
         if skill is None or not skill.text.user_invocable:
             return await forward(request)
@@ -89,32 +74,15 @@ class Skills(Middleware):
         agent, workspaces = self.view.agent, _workspaces(session)
         if not agent.supports("sessionCapabilities", "additionalDirectories"):
             workspaces = workspaces[:1]
-        rivals = search.kernel_files(name, workspaces) if is_kernel(agent) else set()
-        if rivals == {skill.file} and request.text.startswith(f"/{skill.file.parent.name}"):
+        kernels_own = search.kernel_files(name, workspaces) if is_kernel(agent) else set()
+        if kernels_own == {skill.file} and request.text.startswith(f"/{skill.file.parent.name}"):
             return await forward(request)
         note = _NOTE.format(name=name, folder=skill.file.parent, body=skill.text.body)
-        if is_kernel(agent) and not rivals:
+        if is_kernel(agent) and not kernels_own:
             return await forward(request.appending(note))
         # With the command in front, the agent might run its own skill of that name instead.
         blocks = [ContentBlock.of(as_note(note)), *request.prompt]
         return await forward(attrs.evolve(request, prompt=blocks))
-
-    async def _refresh(self, session: Session) -> "Search":
-        """Search anew, and tell the editor if that changes the session's commands."""
-        search = await trio.to_thread.run_sync(self._search, session, abandon_on_cancel=True)
-        commands = session.state(_Commands)
-        before = commands.merged()
-        commands.skills = [
-            AvailableCommand(name=name, description=skill.text.description)
-            for name, skill in search.skills.items()
-            if skill.text.user_invocable
-        ]
-        if (merged := commands.merged()) != before:
-            self.send(AvailableCommandsUpdate(session_id=session.id, available_commands=merged))
-        if new := [each for each in search.problems.items() if each not in self._reported]:
-            self._reported.update(new)
-            self._report(session, [f"{path}: {problem}." for path, problem in new])
-        return search
 
     def _search(self, session: Session) -> "Search":
         from antigravity_fix_skills.search import Search
