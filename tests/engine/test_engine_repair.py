@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import trio
 
-from antigravity_fix_sqlite import locks
+from agyproxy.antigravity.conversation import files
 from antigravity_fix_sqlite.repair import repair
 from tests.engine.environments import VERSIONS
 from tests.engine.model import Reply, Stall
@@ -100,7 +100,7 @@ async def test_solution_when_the_kernel_is_killed_under_agyproxy(rig):
 
 
 async def test_a_running_compaction_is_protected_by_the_engines_lock_alone(rig, monkeypatch):
-    monkeypatch.setattr(locks, "files_open_elsewhere", set)
+    monkeypatch.setattr(files, "files_open_elsewhere", set)
     async with rig.direct(*SMALL) as editor, compacting(rig, editor) as session:
         outcome = await trio.to_thread.run_sync(repair, rig.conversations / f"{session}.db")
         await editor.kill()

@@ -28,7 +28,9 @@ def decode_step(idx: int, step_type: int, status: int, payload: object) -> Step:
         fields["usage"] = Usage(usage.input, usage.cached, usage.output, usage.thinking)
     if blob.HasField("error") or blob.HasField("failure"):
         error = blob.error if blob.HasField("error") else blob.failure.error
-        fields["error"] = _text(error.message or error.short)
+        # For a failed model call, `message` says only "Agent execution terminated due to error."
+        cause = error.short if error.http_code else b""
+        fields["error"] = _text(cause or error.message or error.short)
         fields["http_code"] = error.http_code
     model = meta.model
     return Step(idx, step_type, status, model=_text(model.name), window=model.window, **fields)
@@ -39,7 +41,11 @@ def _content(blob: Any, step_type: int, status: int) -> dict[str, Any]:
         case StepType.USER:
             parts = tuple(_text(part.text) for part in blob.user.parts if part.text)
             text = _text(blob.user.text or blob.user.query) or "".join(parts)
-            return {"text": text, "parts": parts if "".join(parts) == text else (text,)}
+            return {
+                "text": text,
+                "parts": parts if "".join(parts) == text else (text,),
+                "attachments": tuple(_text(media.type) for media in blob.user.media),
+            }
         case StepType.REPLY:
             reply = blob.reply
             return {

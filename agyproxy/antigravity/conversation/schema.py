@@ -17,6 +17,12 @@ _METADATA: _Type = {
     "usage": (9, _USAGE),
     "model": (24, {"window": (4, int), "name": (8, bytes)}),
 }
+_USER: _Type = {
+    "query": (1, bytes),
+    "text": (2, bytes),
+    "parts": (3, [{"text": (1, bytes)}]),
+    "media": (9, [{"type": (1, bytes)}]),
+}
 _REPLY: _Type = {
     "text": (1, bytes),
     "thought": (3, bytes),
@@ -33,7 +39,7 @@ _STEP: _Type = {
     "status": (4, int),
     "metadata": (5, _METADATA),
     "view": (14, {"content": (4, bytes)}),
-    "user": (19, {"query": (1, bytes), "text": (2, bytes), "parts": (3, [{"text": (1, bytes)}])}),
+    "user": (19, _USER),
     "reply": (20, _REPLY),
     "failure": (24, {"error": (3, _ERROR)}),
     "command": (28, {"exit_code": (6, int), "output": (21, {"text": (1, bytes)})}),

@@ -101,6 +101,8 @@ class Step:
     """A prompt, a reply, a checkpoint's summary or a system message."""
     parts: tuple[str, ...] = ()
     """The text blocks of a prompt."""
+    attachments: tuple[str, ...] = ()
+    """The MIME types of a prompt's images, sounds and documents."""
     thought: str = ""
     cut_short: bool = False
     """The user cancelled this reply."""

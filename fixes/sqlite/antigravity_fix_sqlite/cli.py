@@ -15,10 +15,10 @@ from rich.text import Text
 
 from agyproxy.antigravity import conversations_dir
 from agyproxy.antigravity.conversation import UnreadableError
+from agyproxy.antigravity.conversation.files import InUseError
 from agyproxy.antigravity.conversation.titles import title_of
 from agyproxy.errors import UserError
 from antigravity_fix_sqlite import store
-from antigravity_fix_sqlite.locks import InUseError
 from antigravity_fix_sqlite.repair import repair
 from antigravity_fix_sqlite.store import StoredSession
 

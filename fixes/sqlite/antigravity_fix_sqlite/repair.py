@@ -8,12 +8,12 @@ import attrs
 from google.protobuf.message import DecodeError
 
 from agyproxy.antigravity.conversation import UnreadableError
+from agyproxy.antigravity.conversation.files import InUseError, open_alone
 from agyproxy.antigravity.conversation.reader import BUSY_SECONDS, Reader, open_reader
 from agyproxy.antigravity.conversation.schema import GenerationBlob, RunBlob, StepBlob
 from agyproxy.antigravity.conversation.steps import UNFINISHED, Status, StepType
 from agyproxy.errors import UserError
 from antigravity_fix_sqlite.backups import back_up
-from antigravity_fix_sqlite.locks import InUseError, open_alone
 
 _STATUS_TAG = 0x20  # Field 4, a varint.
 

@@ -1,20 +1,23 @@
 """The kernel's folder of sessions, which other programs share."""
 
 import contextlib
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-import apsw
 import attrs
 import psutil
 
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from agyproxy.antigravity.conversation.files import (
+    InUseError,
+    erase,
+    files_of,
+    files_open_elsewhere,
+)
 from agyproxy.antigravity.conversation.reader import open_reader
 from agyproxy.antigravity.conversation.steps import StepType
 from antigravity_fix_sqlite import ledger
 from antigravity_fix_sqlite.backups import backups_dir
-from antigravity_fix_sqlite.locks import InUseError, files_open_elsewhere, open_alone
 from antigravity_fix_sqlite.repair import find_faults
 
 
@@ -62,7 +65,7 @@ def _describe(path: Path, open_files: set[str]) -> StoredSession:
         path=path,
         first_prompt=first.text if first else "",
         last_used=max([written, *(at for _, at in uses)]),
-        size=sum(map(_size, _files(path))),
+        size=sum(map(_size, files_of(path))),
         ours=bool(uses),
         in_use=in_use,
         problem=problem,
@@ -76,11 +79,6 @@ def _has_proxy(uses: Iterable[tuple[int, float]]) -> bool:
             if psutil.Process(pid).create_time() <= at + 2:
                 return True
     return False
-
-
-def _files(database: Path) -> list[Path]:
-    suffixes = (".db", ".db-wal", ".db-shm", ".db-journal", ".meta")
-    return [*map(database.with_suffix, suffixes), database.parent.parent / "brain" / database.stem]
 
 
 def _size(path: Path) -> int:
@@ -104,21 +102,11 @@ def expendable(
 
 
 def delete(session: StoredSession) -> None:
-    """Delete a session of ours. Raises `InUseError` if it was used since it was listed."""
+    """Delete a session of ours, with its backups. Raises `InUseError` if it was used since."""
     path = session.path
     now = _describe(path, set())
     if now.in_use or not now.ours or now.last_used != session.last_used:
         raise InUseError
     erase(path)
-
-
-def erase(path: Path) -> None:
-    """Delete any session and its backups. Raises `InUseError` if another process has it open."""
-    with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(path):
-        pass
-    # The database goes first: from then on no engine can open the session.
-    for file in [*_files(path), *backups_dir().glob(f"{path.stem}.*"), ledger.entry_path(path)]:
-        if file.is_dir() and not file.is_symlink():
-            shutil.rmtree(file)
-        else:
-            file.unlink(missing_ok=True)
+    for file in [*backups_dir().glob(f"{path.stem}.*"), ledger.entry_path(path)]:
+        file.unlink(missing_ok=True)

@@ -7,8 +7,9 @@ import uuid
 
 import pytest
 
+from agyproxy.antigravity.conversation import files
 from agyproxy.antigravity.conversation.steps import Status
-from antigravity_fix_sqlite import UnreadableError, backups, locks
+from antigravity_fix_sqlite import UnreadableError, backups
 from antigravity_fix_sqlite import repair as repair_module
 from antigravity_fix_sqlite.repair import Faults, Outcome, repair, with_status
 from tests.engine.samples import NAMES, change, contents, install
@@ -82,7 +83,7 @@ def test_nothing_is_written_while_another_process_has_it_open(visible, monkeypat
     before = contents(path)
     code = "file = open(path)"
     if not visible:
-        monkeypatch.setattr(locks, "files_open_elsewhere", set)
+        monkeypatch.setattr(files, "files_open_elsewhere", set)
         code = "db = apsw.Connection(path); db.execute('SELECT 1 FROM steps').fetchall()"
     with held_open(path, code):
         assert repair(path).skipped == "another program has its database open"
@@ -133,7 +134,7 @@ def test_a_truncated_file_is_left_alone():
 def test_backups_are_bounded(monkeypatch, count, size, kept):
     monkeypatch.setattr(backups, "MAX_COUNT", count)
     monkeypatch.setattr(backups, "MAX_BYTES", size)
-    monkeypatch.setattr(locks, "files_open_elsewhere", set)
+    monkeypatch.setattr(files, "files_open_elsewhere", set)
     made = [repair(install("orphan-checkpoint", uuid.uuid4())).backup for _ in range(5)]
     assert set(backups.backups_dir().iterdir()) == set(made[-kept:])
 
@@ -143,7 +144,7 @@ def test_backups_are_bounded(monkeypatch, count, size, kept):
 KILLER = """
 import itertools, os, pathlib, signal, sys
 import apsw
-from antigravity_fix_sqlite import locks
+from agyproxy.antigravity.conversation import files
 from antigravity_fix_sqlite.repair import repair
 
 def step(last_act=lambda: None):
@@ -170,7 +171,7 @@ class Vfs(apsw.VFS):
         super().xDelete(name, sync)
 
 vfs = Vfs("mortal", "unix", makedefault=True)
-locks.files_open_elsewhere = set
+files.files_open_elsewhere = set
 for line in sys.stdin:
     if (child := os.fork()) == 0:
         countdown = itertools.count(int(line), -1)
@@ -187,7 +188,7 @@ def test_a_kill_at_any_point_leaves_it_as_it_was_or_repaired(monkeypatch):
             stale.unlink()
         change(install("orphan-checkpoint"), "INSERT INTO executor_metadata VALUES (9, x'1863')")
 
-    monkeypatch.setattr(locks, "files_open_elsewhere", set)
+    monkeypatch.setattr(files, "files_open_elsewhere", set)
     path = install("orphan-checkpoint")
     after = repaired(contents(path))
     break_it()

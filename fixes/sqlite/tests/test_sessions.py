@@ -10,11 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 from agyproxy import UserError
+from agyproxy.antigravity.conversation.files import InUseError
 from agyproxy.testing import AGYPROXY
 from antigravity_fix_sqlite import conversations_dir, ledger, store
 from antigravity_fix_sqlite.backups import backups_dir
 from antigravity_fix_sqlite.cli import command
-from antigravity_fix_sqlite.locks import InUseError
 from tests.engine.samples import SESSION, change, install
 
 DAY = 86400

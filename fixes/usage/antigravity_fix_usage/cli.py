@@ -27,10 +27,9 @@ from agyproxy import (
 from agyproxy.acp.client import Client
 from agyproxy.antigravity import KernelFix, is_kernel
 from agyproxy.antigravity.conversation import Conversation
+from agyproxy.antigravity.conversation.files import InUseError, erase
 from agyproxy.cli import agent_command, run
 from agyproxy.settings import Settings
-from antigravity_fix_sqlite.locks import InUseError
-from antigravity_fix_sqlite.store import erase
 from antigravity_fix_usage.quota import Quota, parse_quotas
 
 SECONDS_FOR_COMMANDS = 5

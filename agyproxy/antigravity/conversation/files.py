@@ -1,4 +1,4 @@
-"""Making sure that nobody else has a database open.
+"""A session's files: having the database to oneself, and deleting them. All of this blocks.
 
 While an outsider holds a write lock the engine gives up on its own rows, without a word. So a
 write lock is not enough: we write only where there is no other connection at all.
@@ -6,6 +6,7 @@ write lock is not enough: we write only where there is no other connection at al
 
 import contextlib
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -17,6 +18,24 @@ import psutil
 
 class InUseError(Exception):
     """Another process has the database open."""
+
+
+def files_of(database: Path) -> list[Path]:
+    """What the kernel may keep of a session, the database first."""
+    suffixes = (".db", ".db-wal", ".db-shm", ".db-journal", ".meta")
+    return [*map(database.with_suffix, suffixes), database.parent.parent / "brain" / database.stem]
+
+
+def erase(database: Path) -> None:
+    """Delete a session for good. Raises `InUseError` if another process has it open."""
+    with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(database):
+        pass
+    # The database goes first: from then on no engine can open the session.
+    for file in files_of(database):
+        if file.is_dir() and not file.is_symlink():
+            shutil.rmtree(file)
+        else:
+            file.unlink(missing_ok=True)
 
 
 def files_open_elsewhere() -> set[str]:

@@ -1,5 +1,0 @@
-"""The reader, for `loops`."""
-
-from agyproxy.antigravity.conversation.reader import Reader
-
-__all__ = ["Reader"]
