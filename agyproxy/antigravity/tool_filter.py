@@ -47,6 +47,8 @@ class ToolFilter:
     @classmethod
     def from_json(cls, data: object) -> Self | None:
         """Read the two lists, however their keys are spelled. None if there is anything else."""
+        if data == []:  # Lua writes an empty table as either a list or an object.
+            data = {}
         if not isinstance(data, dict):
             return None
         lists: dict[str, frozenset[str]] = {}
@@ -54,7 +56,7 @@ class ToolFilter:
             if names is None:
                 continue
             which = key.lower().replace("_", "").removesuffix("tools")
-            if which not in ("enabled", "disabled") or not isinstance(names, list):
+            if which not in ("enabled", "disabled") or not (isinstance(names, list) or names == {}):
                 return None
             if not all(isinstance(name, str) for name in names):
                 return None

@@ -18,6 +18,8 @@ def check(cap: object) -> None:
 
 def requested(request: OpenSession) -> Cap:
     cap: Cap = dig(request.meta, "agyproxy", "allowedTools")
+    if isinstance(cap, dict) and not cap:  # Lua may write an empty list as an object.
+        cap = []
     try:
         check(cap)
     except ValueError as error:
