@@ -168,7 +168,7 @@ async def test_a_lost_conversation_is_not_silently_begun_again(agy, scratch_home
 
 async def test_failures_are_errors_and_the_session_goes_on(agy):
     async with agy.editor() as editor:
-        assert (await editor.prompt("fail overloaded")).error["data"] == {"kind": "capacity"}
+        assert (await editor.prompt("fail overloaded")).error["data"]["kind"] == "capacity"
         assert (await editor.prompt("fail authentication failed")).error["code"] == -32000
         crashed = await editor.prompt("crash")
         assert crashed.error["message"] == "agy exited with status 1.\npanic: out of luck"

@@ -42,7 +42,7 @@ async def test_text(play):
 async def test_bad_model(play):
     async with play("1.1.14-bad-model") as editor:
         reply = await editor.prompt("ping")
-    assert reply.error["message"].startswith("invalid model selection")
+    assert reply.error["message"].startswith("The model request failed: invalid model selection")
     assert (reply.error["code"], reply.updates) == (-32603, [])
 
 
@@ -50,7 +50,8 @@ async def test_quota(play):
     async with play("1.1.14-quota") as editor:
         reply = await editor.prompt("ping")
     assert "Resets in 100h25m46s" in reply.error["message"]
-    assert (reply.error["data"], reply.updates) == ({"kind": "quota"}, [])
+    assert (reply.error["data"]["kind"], reply.updates) == ("quota", [])
+    assert reply.error["data"]["resets"] == "in 100h25m46s"
 
 
 async def test_edit(play):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import attrs
 import trio
 
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.notes import without_notes
 from agyproxy.acp.parts import Mode
 from agyproxy.acp.requests import NOT_FOUND, OpenSession, Prompt, PromptResult
@@ -133,7 +134,7 @@ class Conversation:
             await run.news.wait()
             return run
         message = f"agy did not start within {_SECONDS_TO_START} s."
-        run.conclude(RpcError(message, data={"kind": "timeout"}))
+        run.conclude(RpcError(message, data={"kind": ErrorKind.TIMEOUT}))
         return run
 
     def _flags(self) -> list[str]:
@@ -170,7 +171,7 @@ class Conversation:
                     await self._relay(run, run.agy, translator)
             status = run.agy.process.returncode
             message = "\n".join([f"agy exited with status {status}.", *run.agy.log])
-            failure = RpcError(message, data={"kind": "agy_exited", "status": status})
+            failure = RpcError(message, data={"kind": ErrorKind.AGY_EXITED, "status": status})
         except RpcError as error:
             failure = error
         except OSError as error:
@@ -214,7 +215,7 @@ class Conversation:
                 # No rule is known to stop tools such as search_web and subagents.
                 if not (is_mcp and record.cap.allows(name)):
                     message = f"The turn was stopped: {name} is outside the session's tool cap."
-                    run.conclude(RpcError(message, data={"kind": "tool_cap"}))
+                    run.conclude(RpcError(message, data={"kind": ErrorKind.TOOL_CAP}))
                     run.stopping.set()
             case translate.Ended():
                 run.conclude(event)

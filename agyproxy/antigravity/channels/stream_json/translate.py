@@ -13,6 +13,7 @@ import attrs
 from agyproxy.acp.parts import dig
 from agyproxy.acp.requests import AUTH_REQUIRED
 from agyproxy.acp.updates import AgentMessageChunk, Notice, ToolCall, ToolCallUpdate, Update
+from agyproxy.antigravity.failures import Failure
 from agyproxy.bus import JSON, RpcError
 
 _T = TypeVar("_T")
@@ -205,19 +206,14 @@ def to_error(message: str, log: Sequence[str]) -> RpcError:
     if message.startswith("authentication failed"):
         return RpcError(f"Authentication required: {message}", code=AUTH_REQUIRED)
     codes = [_error_code(line) for line in log if line.startswith("AGY_ERROR: ")]
-    kind = "model"
-    if "quota reached" in message.lower():
-        kind = "quota"
-    elif codes and codes[-1] in (429, 503):
-        kind = "capacity"
-    return RpcError(message, data={"kind": kind})
+    return Failure.of(message, code=codes[-1] if codes else None).to_error()
 
 
-def _error_code(line: str) -> int:
+def _error_code(line: str) -> int | None:
     try:
-        return _member(json.loads(line.partition(" ")[2]), "error_code", int)
+        return _member(json.loads(line.partition(" ")[2]), "error_code", int) or None
     except (ValueError, RecursionError):
-        return 0
+        return None
 
 
 def _member(parent: Any, key: str, kind: type[_T]) -> _T:
