@@ -2,7 +2,8 @@
 
 from agyproxy._version import __version__
 from agyproxy.acp.attempts import Attempt
-from agyproxy.acp.commands import SlashCommands, slash_command
+from agyproxy.acp.commands import CommandReply, SlashCommands, slash_command
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.notes import as_note, without_notes
 from agyproxy.acp.parts import (
@@ -99,6 +100,7 @@ __all__ = [
     "AvailableCommandsUpdate",
     "Cancel",
     "CloseSession",
+    "CommandReply",
     "ConfigOption",
     "ConfigOptionUpdate",
     "ContentBlock",
@@ -106,6 +108,7 @@ __all__ = [
     "CurrentModeUpdate",
     "DeleteSession",
     "Done",
+    "ErrorKind",
     "Exit",
     "Forward",
     "Initialize",

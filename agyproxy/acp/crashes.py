@@ -5,6 +5,7 @@ import math
 import attrs
 import trio
 
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.bus import RpcError
 
 #: After this many crashes with nothing answered in between, the agent is left alone for a while.
@@ -30,7 +31,7 @@ class Crashes:
                 raise RpcError(
                     f"The agent has failed {self.in_a_row} times in a row, so it won't be started "
                     f"for another {math.ceil(wait)} s. The last time: {what}",
-                    data={"kind": "crash_loop"},
+                    data={"kind": ErrorKind.CRASH_LOOP},
                 )
         elif self.in_a_row > 1:
             await trio.sleep_until(when + _FIRST_BACK_OFF_SECONDS * 2 ** (self.in_a_row - 2))

@@ -9,6 +9,7 @@ import trio
 
 from agyproxy.acp.choices import Choice
 from agyproxy.acp.crashes import Crashes
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import RESTART_FIRST, Middleware, Place
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
@@ -244,7 +245,7 @@ class Recovery(Middleware):
         if what == "start":
             self._crashes.add(message)
             await self._supervisor.stop(message)
-        raise RpcError(message, data={"kind": "timeout"})
+        raise RpcError(message, data={"kind": ErrorKind.TIMEOUT})
 
     async def _restore(self, session: Session) -> None:
         try:
@@ -255,7 +256,9 @@ class Recovery(Middleware):
                 raise
             reason = error.detail("details") or error.message
             message = f"The session could not be restored: {reason}"
-            raise RpcError(message, code=error.code, data={"kind": "session_lost"}) from None
+            raise RpcError(
+                message, code=error.code, data={"kind": ErrorKind.SESSION_LOST}
+            ) from None
 
     def _watch_for_idleness(self) -> None:
         if self._idle:

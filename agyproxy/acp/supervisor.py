@@ -12,6 +12,7 @@ import attrs
 import trio
 
 from agyproxy.acp.agent_end import AgentEnd
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.requests import AGENT
 from agyproxy.acp.view import Session, View
@@ -44,7 +45,7 @@ class Exit:
     explanation: str | None = None
 
     def to_error(self) -> RpcError:
-        data = {"kind": "agent_exited", "status": self.status}
+        data = {"kind": ErrorKind.AGENT_EXITED, "status": self.status}
         if self.stopped_because:
             return RpcError(self.stopped_because, data=data)
         parts = [" ".join(filter(None, [f"The agent {self._how()}.", self.explanation]))]
@@ -133,7 +134,7 @@ class Supervisor:
                 raise UserError("agyproxy is shutting down.")
             run = self._run = await self.nursery.start(self._run_agent)
         except UserError as error:
-            raise RpcError(str(error), data={"kind": "agent_not_started"}) from None
+            raise RpcError(str(error), data={"kind": ErrorKind.AGENT_NOT_STARTED}) from None
         assert isinstance(run, AgentRun)
         return run
 
