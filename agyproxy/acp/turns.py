@@ -54,6 +54,11 @@ class Turn(Cancellable):
                 self._next_attempt._cancel()
         return self._next_attempt
 
+    def stopped_by(self, middleware: bus.Middleware) -> bool:
+        """Whether it stopped the latest attempt, and the user hasn't cancelled, so it may go on."""
+        stop = self.attempts[-1].stopped if self.attempts else None
+        return bool(stop and stop.by == middleware.name and not self.cancelled)
+
     async def finished(self) -> None:
         """Wait until the editor has been answered."""
         await self._over.wait()
