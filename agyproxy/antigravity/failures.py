@@ -19,10 +19,12 @@ _LONGEST_RATE_LIMIT = 120
 # The first match wins. They are tried on the words together with "HTTP <code> <STATUS>".
 _SIGNS = (
     (ErrorKind.MCP, r"^The MCP server '|MCP load failed"),
+    (ErrorKind.ENGINE_LOST, r"^Agent connection was lost|Harness process exited|doneCh"),
+    (ErrorKind.ENGINE_LOST, r"received 1000 \(OK"),
     (ErrorKind.CAPACITY, r"CAPACITY_EXHAUSTED|no capacity|high (demand|traffic)|is overloaded"),
     (ErrorKind.QUOTA, r"^Usage Limit Reached|credits? (are depleted|balance)"),
     (ErrorKind.ACCOUNT, r"HTTP 40[13]\b|UNAUTHENTICATED|PERMISSION_DENIED"),
-    (ErrorKind.RATE_LIMIT, r"rate.?limit|too many requests.*per|per (minute|second)"),
+    (ErrorKind.RATE_LIMIT, r"rate.?limit|per (minute|second)"),
     (ErrorKind.QUOTA, r"quota (reached|exceeded|exhausted)|(exhausted|exceeded) your|HTTP 402"),
     (ErrorKind.RATE_LIMIT, r"HTTP 429|RESOURCE_EXHAUSTED|resource has been exhausted"),
     (ErrorKind.INPUT_TOO_LONG, r"token count.{0,20} exceeds|(prompt|input) is too long|HTTP 413"),
@@ -34,8 +36,6 @@ _SIGNS = (
     (ErrorKind.NETWORK, r"connection (reset|refused)|no such host|i/o timeout|broken pipe"),
     (ErrorKind.NETWORK, r"certificate verify|x509:|TLS handshake|: (unexpected )?EOF|HTTP 50[24]"),
     (ErrorKind.CAPACITY, r"HTTP (503|529)"),
-    (ErrorKind.ENGINE_LOST, r"^Agent connection was lost|Harness process exited|doneCh"),
-    (ErrorKind.ENGINE_LOST, r"received 1000 \(OK"),
 )
 
 # What happened, and what to do. Google's own sentence goes between the two.
@@ -61,6 +61,10 @@ _WORDS = {
         "Repair or remove that server, then start a new session.",
     ),
     ErrorKind.ENGINE_LOST: ("Antigravity lost its engine", "Send a message to go on."),
+    ErrorKind.HANG: (
+        "Antigravity's engine finished the turn, but the kernel never answered",
+        "Send a message to go on.",
+    ),
     ErrorKind.MODEL: ("The model request failed", "Try again, or choose another model."),
 }
 _NETWORK_CAUSES = (
@@ -101,6 +105,8 @@ class Failure:
         whole = f"{text[:_LONGEST]}\n{detail[:_LONGEST]}"
         if found := re.search(r"\bError (\d{3})\b|\(code (\d{3})\)", whole):
             code = code or int(found[1] or found[2])
+        # The engine also stores codes of its own, such as 2.
+        code = code if code and code >= 400 else None
         whole += f"\nHTTP {code}"
         kind = next((k for k, sign in _SIGNS if re.search(sign, whole, re.I)), ErrorKind.MODEL)
         if kind in (ErrorKind.QUOTA, ErrorKind.RATE_LIMIT) and (wait := _wait(whole)) is not None:

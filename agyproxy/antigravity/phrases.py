@@ -9,7 +9,11 @@ EMPTY_OUTPUT = (
     'Model produced invalid output. ("model output error: model output must contain either '
     "output text or tool calls"
 )
-#: How the report of a failed turn starts.
+#: In the error of a conversation whose database holds an unfinished checkpoint.
+CHECKPOINT = "could not find doneCh for checkpoint"
+#: In the answer to a prompt that overlapped another. Nothing failed, and that prompt still runs.
+OVERLAP = "Concurrent receive_steps()"
+#: How some reports of a failed turn start. Most have no fixed words: see `KernelReader`.
 FAILURES = (
     "Agent execution error: ",
     "Agent execution terminated due to error",
@@ -18,6 +22,9 @@ FAILURES = (
     "The MCP server '",
     "API key not valid. Please pass a valid API key",
     "This model is currently experiencing high demand",
+    "Unable to process input image. Please retry",
+    "Your prepayment credits are depleted.",
+    "The input token count exceeds the maximum number of tokens allowed",
     RETRYING,
 )
 _CANCELLATIONS = (
@@ -48,6 +55,13 @@ LOCAL_COMMANDS = frozenset({"usage", "logout"})
 SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
 #: How the id of a tool call starts if it is a question to the user.
 QUESTION_ID = "interaction_"
+
+
+def reads_like_failure(text: str) -> bool:
+    """Whether a chunk has the wording of a known failure. The model can write the same."""
+    if text.startswith("The MCP server '"):
+        return bool(re.match(r".*' failed to initialize($|:)|(?s:.*) Fix the MCP server, or", text))
+    return text.startswith(FAILURES) and OVERLAP not in text
 
 
 def is_cancel_text(text: str) -> bool:

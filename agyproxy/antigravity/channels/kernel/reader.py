@@ -1,0 +1,216 @@
+"""What the kernel's output means for one attempt. There is no I/O here.
+
+The kernel reports a failed turn as one chunk of reply text, in any words, and then ends the turn
+normally. So the question is always who wrote the last chunk:
+
+1. The model did, if a usage update follows it. That settles a healthy turn, at no cost.
+2. The model did, if the conversation's database holds it as the end of a reply.
+3. It reports a failure if the log has an error line for the session, or if the last step that
+   this attempt stored is an error.
+4. A lost connection leaves neither sign, and a remote kernel's database is out of reach. Only
+   then does wording count.
+
+Kernels before 1.3.0 send no usage updates, but they start each failure with words of their own.
+There, a turn is looked into only if it ends in such words or the log has its error line.
+"""
+
+from collections.abc import Sequence
+
+import attrs
+import orjson
+
+from agyproxy.acp.error_kinds import ErrorKind
+from agyproxy.acp.requests import Prompt, PromptResult
+from agyproxy.acp.updates import AgentMessageChunk
+from agyproxy.antigravity import phrases
+from agyproxy.antigravity.channels.kernel.reader_events import EmptyOutput, Retrying
+from agyproxy.antigravity.channels.kernel.reader_log import LogSign
+from agyproxy.antigravity.conversation.steps import UNFINISHED, Status, Step, StepType
+from agyproxy.antigravity.failures import Failure
+from agyproxy.bus import Frame
+
+_IDLE = ("STATE_FULLY_IDLE", "STATE_CANCELLED")
+_WAITING = ("STATE_WAITING_FOR_TASKS", "STATE_WAITING_FOR_SUBAGENTS")
+
+
+@attrs.define(eq=False, repr=False)
+class KernelReader:
+    """What is known of one attempt. A `KernelFix` gets it by `attempt.state(KernelReader)`."""
+
+    #: How the attempt failed. It is set by the time that `forward` returns.
+    failure: Failure | None = None
+    #: For how many seconds text that may report a failure is kept back, if nothing follows it.
+    #: The answer comes within milliseconds, or never.
+    hold_for: float = 2
+
+    #: The Unix time at which the prompt was sent. Older steps belong to earlier attempts.
+    sent_at: float = 0
+    #: Whether the kernel sends usage updates, by its version.
+    kernel_counts: bool = False
+    #: Whether the log has the error line, and the exception that ends its traceback.
+    logged: bool = False
+    exception: str = ""
+
+    #: The chunk that the output ends with so far, and the one before it.
+    _last: AgentMessageChunk | None = None
+    _previous: AgentMessageChunk | None = None
+    _worked: bool = False
+    _counted: bool = False
+    _empty_in_chat: int = 0
+    _empty_in_log: int = 0
+    _state: str = ""
+    _engine_error: str = ""
+    _engine_died: bool = False
+
+    @property
+    def reached_model(self) -> bool:
+        """Whether there is any sign of the model: text, a thought, a tool call or a token count."""
+        return self._worked or bool(self._previous or (self._last and not self.failure))
+
+    @property
+    def waiting_for_tasks(self) -> bool:
+        """Whether the log says so, which it does only on kernels before 1.4.0."""
+        return self._state in _WAITING
+
+    def saw_text(self, chunk: AgentMessageChunk) -> AgentMessageChunk:
+        """Take in a chunk of the reply, and return it, marked if it is the kernel's own."""
+        text = chunk.text
+        if text.startswith((phrases.EMPTY_OUTPUT, phrases.RETRYING)) and not _introduces(
+            self._last
+        ):
+            if text.startswith(phrases.RETRYING):
+                self._previous, self._last = self._last, chunk
+                return Retrying.marking(chunk, failure=Failure.of(text))
+            self._empty_in_chat += 1
+            return EmptyOutput.marking(chunk, in_a_row=max(self._empty_in_chat, self._empty_in_log))
+        if text and not text.isspace():
+            self._previous, self._last = self._last, chunk
+            self._empty_in_chat = self._empty_in_log = 0
+        return chunk
+
+    def saw_thought(self) -> None:
+        self._worked, self._last = True, None
+
+    def saw_tool_call(self) -> None:
+        self._worked, self._last = True, None
+        self._empty_in_chat = self._empty_in_log = 0
+
+    def saw_usage(self) -> None:
+        self._worked, self._counted, self._last = True, True, None
+
+    def saw_log(self, sign: LogSign) -> int:
+        """Take in a sign. If it is an empty output that the chat lacks, return their count."""
+        match sign.kind:
+            case "failed":
+                self.logged = True
+            case "exception":
+                self.exception = sign.error
+            case "died":
+                self._engine_died = True
+            case "checkpoint":
+                self._engine_error = phrases.CHECKPOINT
+            # The log can lag, so an end without a beginning is that of an earlier prompt.
+            case "state" if self._state or sign.state == "STATE_RUNNING":
+                self._state, self._engine_error = sign.state, sign.error
+            case "empty":
+                self._empty_in_log += 1
+                return self._empty_in_log if self._empty_in_log > self._empty_in_chat else 0
+        return 0
+
+    def doubts(self, prompt: Prompt, result: PromptResult) -> bool:
+        """Whether this answer may hide a failure, so that the log and database must be asked."""
+        if result.stop_reason != "end_turn" or phrases.OVERLAP in self._ending:
+            return False
+        if self.logged:
+            return True
+        if not self._last or prompt.command in phrases.LOCAL_COMMANDS:
+            return False
+        return self._counts(result) or self._ending.startswith(phrases.FAILURES)
+
+    def stored_as_reply(self, steps: Sequence[Step] | None) -> bool:
+        """Whether the database shows that the model wrote the last chunk, and nothing failed."""
+        return self._model_wrote(steps) and not _last_error(steps)
+
+    def judge_answer(
+        self, prompt: Prompt, result: PromptResult, steps: Sequence[Step] | None
+    ) -> None:
+        """Set `failure`. `steps` are those of this attempt, or None if they can't be read."""
+        # The kernel uses this stop reason for nothing else.
+        if result.stop_reason == "refusal":
+            text = self._ending if phrases.reads_like_failure(self._ending) else ""
+            self.failure = Failure(ErrorKind.QUOTA, text)
+        elif self.doubts(prompt, result) and not self.stored_as_reply(steps):
+            # An error line that is followed by a counted reply was late, and meant an earlier turn.
+            logged = self.logged and (self._last or not self._worked)
+            if logged or _last_error(steps) or self._worded(prompt, steps, self._counts(result)):
+                self.failure = self._describe(steps)
+
+    def judge_silence(self, prompt: Prompt, steps: Sequence[Step] | None, busy: bool) -> None:
+        """Set `failure` if no answer can come. Silence itself shows nothing.
+
+        `busy` is whether a tool call is open.
+        """
+        idle = self._state in _IDLE
+        # The model may have written those words itself, and now be waiting for its work.
+        may_wait = steps is None and (busy or self.waiting_for_tasks) and not self._engine_died
+        may_go_on = (may_wait and not idle) or self._ending.startswith(phrases.RETRYING)
+        worded = not may_go_on and self._worded(prompt, steps, counts=False)
+        if self._last and not self._model_wrote(steps) and (self.logged or worded):
+            self.failure = self._describe(steps)
+        elif self._engine_error and (idle or phrases.CHECKPOINT in self._engine_error):
+            self.failure = Failure.of(self._engine_error)
+        elif idle or (steps and not busy and not self.waiting_for_tasks and _finished(steps)):
+            self.failure = Failure(ErrorKind.HANG, "")
+        if self.failure and self.failure.text != self._ending:
+            self._worked |= bool(self._last)
+
+    @property
+    def _ending(self) -> str:
+        return unjoined(self._last)[-1].text if self._last else ""
+
+    def _counts(self, result: PromptResult) -> bool:
+        """Whether a usage update follows each reply. None does for a model of unknown size."""
+        return self._counted or (self.kernel_counts and result.usage is None)
+
+    def _model_wrote(self, steps: Sequence[Step] | None) -> bool:
+        replies = [step.text for step in steps or () if step.type == StepType.REPLY]
+        return bool(replies and self._last) and replies[-1].rstrip().endswith(self._ending.rstrip())
+
+    def _worded(self, prompt: Prompt, steps: Sequence[Step] | None, counts: bool) -> bool:
+        text = self._ending
+        quoted = _introduces(self._previous) or text.strip() in prompt.text
+        return phrases.reads_like_failure(text) and (counts or steps is not None or not quoted)
+
+    def _describe(self, steps: Sequence[Step] | None) -> Failure:
+        step = _last_error(steps)
+        detail = self.exception or (step.error if step else "")
+        text = "" if self._model_wrote(steps) else self._ending
+        return Failure.of(text, detail=detail, code=step.http_code if step else None)
+
+
+def unjoined(chunk: AgentMessageChunk) -> list[AgentMessageChunk]:
+    """The chunks that a burst was joined from."""
+    lines = chunk.frame.line.splitlines()
+    if len(lines) == 1:
+        return [chunk]
+    return [AgentMessageChunk.from_frame(Frame(orjson.loads(line), line)) for line in lines]
+
+
+def _introduces(chunk: AgentMessageChunk | None) -> bool:
+    return chunk is not None and phrases.introduces_quotation(chunk.text)
+
+
+def _last_error(steps: Sequence[Step] | None) -> Step | None:
+    # A tool call that was denied has a step of this type too.
+    return steps[-1] if steps and steps[-1].type == StepType.ERROR and not steps[-1].call else None
+
+
+def _finished(steps: Sequence[Step]) -> bool:
+    """Whether the model has given its last reply, and nothing is left that could wake it."""
+    # A subagent's or timer's step is done as soon as it starts. An unknown type may be like them.
+    plain = set(StepType) - {StepType.SUBAGENT}
+    if any(step.status in UNFINISHED or step.type not in plain for step in steps):
+        return False
+    last = steps[-1]
+    replied = last.type == StepType.REPLY and last.status == Status.DONE
+    return replied and bool(last.text) and not (last.calls or last.cut_short)
