@@ -7,7 +7,6 @@ from typing import Any, TypeVar, TypeVarTuple
 import attrs
 import trio
 
-from agyproxy.acp.choices import Choice
 from agyproxy.acp.crashes import Crashes
 from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import RESTART_FIRST, Middleware, Place
@@ -15,6 +14,7 @@ from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
     EDITOR,
+    ChangeSetting,
     CloseSession,
     DeleteSession,
     Initialize,
@@ -152,7 +152,9 @@ class Recovery(Middleware):
     @on
     def any_update(self, update: Update) -> Update | None:
         if self._jobs and update.session_id in self._jobs and not isinstance(update, Notice):
-            return None
+            # A change of setting can be what started the job, and the editor must hear of it.
+            is_setting = isinstance(update, CurrentModeUpdate | ConfigOptionUpdate)
+            return update if is_setting and not update.envelope else None
         return update
 
     @on
@@ -175,7 +177,7 @@ class Recovery(Middleware):
             result = await forward(request)
         self._restorer.note_result(request, result)
         # A setting that needs the session reopened shouldn't have to wait for a prompt.
-        is_setting = isinstance(request, Choice) and self._supervisor.run
+        is_setting = isinstance(request, ChangeSetting) and self._supervisor.run
         if step := is_setting and self._next_step(request, _ACP.lane(request.frame.body)):
             self._job(*step)
         return result

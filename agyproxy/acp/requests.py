@@ -1,7 +1,7 @@
 """ACP's requests, their results, and `session/cancel`."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import attrs
 
@@ -15,6 +15,8 @@ from agyproxy.acp.parts import (
     dig,
 )
 from agyproxy.bus import JSON, Model, Notification, Request, Side
+
+_Result = TypeVar("_Result")
 
 EDITOR = Side.CLIENT
 AGENT = Side.SERVER
@@ -162,23 +164,52 @@ class ListSessions(Request[ListSessionsResult]):
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
-class SetMode(Request[Done]):
-    method = "session/set_mode"
+class ChangeSetting(Request[_Result]):
+    """Any of `SetMode`, `SetModel` and `SetConfigOption`.
+
+    `session.settings.name_of(request)` says which setting it changes.
+    """
+
     toward = AGENT
+    _value_field: ClassVar[str] = "value"
 
     session_id: str
-    mode_id: str
+
+    if TYPE_CHECKING:
+
+        @property
+        def value(self) -> Any: ...
+
+    def with_value(self, value: object) -> Self:
+        """This request for another value; itself, and so its own bytes, for the same one."""
+        change: dict[str, Any] = {self._value_field: value}
+        return self if value == self.value else attrs.evolve(self, **change)
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
-class SetModel(Request[Done]):
+class SetMode(ChangeSetting[Done]):
+    method = "session/set_mode"
+    _value_field = "mode_id"
+
+    mode_id: str
+
+    @property
+    def value(self) -> str:
+        return self.mode_id
+
+
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
+class SetModel(ChangeSetting[Done]):
     """Chooses from the flat `models` list. Not in the stable schema, but in use."""
 
     method = "session/set_model"
-    toward = AGENT
+    _value_field = "model_id"
 
-    session_id: str
     model_id: str
+
+    @property
+    def value(self) -> str:
+        return self.model_id
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
@@ -187,11 +218,9 @@ class SetConfigOptionResult(Model):
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
-class SetConfigOption(Request[SetConfigOptionResult]):
+class SetConfigOption(ChangeSetting[SetConfigOptionResult]):
     method = "session/set_config_option"
-    toward = AGENT
 
-    session_id: str
     config_id: str
     value: Any
     #: "boolean" for a switch.
