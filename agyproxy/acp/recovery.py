@@ -61,7 +61,7 @@ class _Job:
 class Recovery(Middleware):
     """Restart the agent when it dies, and restore each session when it is next used."""
 
-    place = Place.RECOVERY
+    place = Place.RECOVERY + 1
     chunks_kept_apart = ()
 
     @attrs.frozen

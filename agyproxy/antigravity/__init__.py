@@ -3,9 +3,18 @@
 from agyproxy.antigravity import phrases
 from agyproxy.antigravity.channels.cli.reader import Banner, CliReader
 from agyproxy.antigravity.channels.cli.stage import CliFix
+from agyproxy.antigravity.channels.kernel.reader import KernelReader
+from agyproxy.antigravity.channels.kernel.reader_events import (
+    CancelEcho,
+    EmptyOutput,
+    FailureText,
+    KernelText,
+    Retrying,
+)
+from agyproxy.antigravity.channels.kernel.reader_stage import KernelFix
+from agyproxy.antigravity.failures import Failure
 from agyproxy.antigravity.home import conversations_dir, gemini_home
 from agyproxy.antigravity.identity import (
-    KernelFix,
     is_antigravity,
     is_cli,
     is_kernel,
@@ -15,9 +24,16 @@ from agyproxy.antigravity.identity import (
 
 __all__ = [
     "Banner",
+    "CancelEcho",
     "CliFix",
     "CliReader",
+    "EmptyOutput",
+    "Failure",
+    "FailureText",
     "KernelFix",
+    "KernelReader",
+    "KernelText",
+    "Retrying",
     "conversations_dir",
     "gemini_home",
     "is_antigravity",
