@@ -22,7 +22,7 @@ from agyproxy.bus.messages import (
 from agyproxy.bus.middleware import Middleware
 from agyproxy.bus.models import Misfit, Model
 from agyproxy.bus.observer import Observer
-from agyproxy.bus.options import option
+from agyproxy.bus.options import option, parse_bool
 from agyproxy.bus.timers import Timer
 
 __all__ = [
@@ -54,4 +54,5 @@ __all__ = [
     "on",
     "open_background",
     "option",
+    "parse_bool",
 ]

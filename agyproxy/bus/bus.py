@@ -30,8 +30,8 @@ class Bus:
     ) -> None:
         self._chain = Chain(middleware, protocol or Protocol(), observer)
         self._kinds = [self._catalogue(side) for side in Side]
-        for way in self._chain.ways:
-            way.link.close(RpcError("Method not found", code=METHOD_NOT_FOUND))
+        for direction in self._chain.directions:
+            direction.link.close(RpcError("Method not found", code=METHOD_NOT_FOUND))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[trio.Nursery]:
@@ -54,7 +54,7 @@ class Bus:
         cancels those that it sent. It doesn't close `stream`.
         """
         chain = self._chain
-        link = chain.ways[side].link = Link(side, chain.observer, stream)
+        link = chain.directions[side].link = Link(side, chain.observer, stream)
         if chain.observer:
             chain.observer.connected(side)
         try:
@@ -69,12 +69,12 @@ class Bus:
     def stop_throttling(self, link: Link) -> None:
         """The peer is gone. Read what it left behind, however slow the far side is."""
         link.ended.set()
-        self._chain.ways[link.side.other].link.changed()
+        self._chain.directions[link.side.other].link.changed()
 
     def activate(self, applies: Callable[[Middleware], bool]) -> None:
         """Choose the middleware whose handlers run from now on. At first, all do."""
         for stage in self._chain.stages:
-            stage.active = stage.middleware.guard
+            stage.active = stage.fails_closed
             with self.isolating(stage.middleware, "applies"):
                 stage.active = applies(stage.middleware)
         self._chain.forget_routes()
@@ -90,7 +90,7 @@ class Bus:
             yield
         except Exception as error:
             middleware._stage.fault(hook, error)
-            middleware._stage.broken |= middleware.guard
+            middleware._stage.broken |= middleware._stage.fails_closed
 
     async def _start(self, stage: Stage) -> None:
         middleware = stage.middleware
@@ -103,7 +103,7 @@ class Bus:
                 stage.start_soon(middleware.run)
 
     def _leave_out(self, stage: Stage, where: str, error: Exception) -> None:
-        if stage.middleware.guard:
+        if stage.fails_closed:
             reason = f"The guard {stage.middleware.name!r} can't start: {describe(error)}"
             raise UserError(reason) from error
         stage.fault(where, error)
@@ -117,7 +117,7 @@ class Bus:
             for kind in self._chain.protocol.messages
             if kind.topic() and kind.toward is toward
         }
-        for handler in self._chain.ways[toward].handlers:
+        for handler in self._chain.directions[toward].handlers:
             for kind in map(_parsed_as, handler.accepts):
                 topic = kind.topic()
                 if topic and kind.toward is toward and kinds.setdefault(topic, kind) is not kind:

@@ -9,7 +9,7 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import attrs
 import trio
@@ -43,6 +43,11 @@ class Stage:
         self._reported: set[tuple[str, type]] = set()
         middleware._stage = self
 
+    @property
+    def fails_closed(self) -> bool:
+        """Whether a message that the middleware can't read or handle is refused, not passed on."""
+        return self.middleware.guard and self.middleware.enforcing
+
     def send(self, message: Notification) -> None:
         if self.chain.observer:
             self.chain.observer.handled(
@@ -51,8 +56,8 @@ class Stage:
         self.pass_on(message)
 
     def pass_on(self, message: Notification) -> None:
-        way = self.chain.ways[message.toward]
-        way.carry(message, way.route(type(message), way.exits[self]))
+        direction = self.chain.directions[message.toward]
+        direction.carry(message, direction.route(type(message), direction.exits[self]))
 
     async def request(self, request: Request[_Result]) -> _Result:
         return await requests.originate(self, request)
@@ -64,7 +69,7 @@ class Stage:
             except Exception as error:
                 self.fault("a background task", error)
                 # A guard can't be trusted without the work of its task.
-                self.broken |= self.middleware.guard
+                self.broken |= self.fails_closed
 
         self.chain.nursery.start_soon(isolated, name=self.middleware.name)
 
@@ -99,16 +104,18 @@ def describe(error: BaseException) -> str:
 
 @attrs.frozen(eq=False, repr=False)
 class Handler:
+    """One `@on` method, bound to its middleware."""
+
     stage: Stage
     name: str
     accepts: tuple[type[Message], ...]
     watches: bool
     call: Callable[..., Any]
-    #: Its index among the handlers of its way.
+    #: Its index among the handlers of its direction.
     step: int
 
 
-class Way:
+class Direction:
     """The chain as seen by a message that travels toward one side."""
 
     def __init__(self, chain: "Chain", toward: Side, stages: Sequence[Stage]) -> None:
@@ -150,11 +157,13 @@ class Way:
             try:
                 output = handler.call(message)
                 if output is message or (output is None and handler.watches):
+                    if handler.stage.holds.newest is message:
+                        _refuse_to_hold(handler)
                     continue
                 outputs = _checked(handler, output)
             except Exception as error:
                 handler.stage.fault(handler.name, error)
-                if handler.stage.middleware.guard:
+                if handler.stage.fails_closed:
                     return
                 continue
             for each in outputs:
@@ -165,11 +174,23 @@ class Way:
             return
         self.link.write(message.frame)
 
-    def make_way(self, lane: str | None, first: Stage | None, beyond: Stage | None) -> None:
+    def release_overtaken(
+        self, lane: str | None, first: Stage | None, beyond: Stage | None
+    ) -> None:
         """Release what the stages from `first` up to `beyond` hold. None is the chain's end."""
         start = self.stages.index(first) if first else 0
         for stage in self.stages[start : self.stages.index(beyond) if beyond else None]:
-            stage.holds.make_way(lane, self.toward)
+            stage.holds.release_overtaken(lane, self.toward)
+
+
+def _refuse_to_hold(handler: Handler) -> NoReturn:
+    """A message that was both held and passed on would arrive twice."""
+    handler.stage.holds.forget_newest()
+    cure = "return None after `hold`"
+    if handler.watches:
+        cure = f"`-> None` only watches, so annotate it `-> {handler.accepts[0].__name__} | None`"
+    name = f"{type(handler.stage.middleware).__name__}.{handler.name}"
+    raise MiddlewareError(f"{name} held a message that it also passes on; {cure}")
 
 
 def _checked(handler: Handler, output: Any) -> list[Notification]:
@@ -192,7 +213,7 @@ def _observed(handler: Handler, observer: Observer) -> Callable[[Notification], 
     middleware = handler.stage.middleware
 
     def call(message: Notification) -> object:
-        started, outputs = time.perf_counter(), [] if middleware.guard else [message]
+        started, outputs = time.perf_counter(), [] if handler.stage.fails_closed else [message]
         try:
             output = handler.call(message)
             watched = output is None and handler.watches
@@ -222,8 +243,11 @@ class Chain:
         #: For each lane, the number of stages that hold some of its notifications.
         self.holding: collections.Counter[str | None] = collections.Counter()
         self.stages = [Stage(self, each) for each in middleware]
-        self.ways = (Way(self, Side.CLIENT, self.stages[::-1]), Way(self, Side.SERVER, self.stages))
+        self.directions = (
+            Direction(self, Side.CLIENT, self.stages[::-1]),
+            Direction(self, Side.SERVER, self.stages),
+        )
 
     def forget_routes(self) -> None:
-        for way in self.ways:
-            way.routes.clear()
+        for direction in self.directions:
+            direction.routes.clear()

@@ -61,6 +61,8 @@ def on(handler: Any) -> Any:
 
     A notification handler is `def (self, message)`. It returns the message or a changed copy,
     several messages, or None to drop it. One that is annotated `-> None` only watches.
+
+    A handler may have any name that `Middleware` itself doesn't use.
     """
     handler.handles_messages = True
     return handler
@@ -82,6 +84,7 @@ def signatures(cls: type) -> list[Signature]:
     for name, method in methods.items():
         if getattr(method, "handles_messages", False):
             try:
+                _check_name(cls, name)
                 found.append(_read(name, method))
             except NameError as error:
                 cure = "import it at the top of the file, not under TYPE_CHECKING"
@@ -89,6 +92,17 @@ def signatures(cls: type) -> list[Signature]:
             except MiddlewareError as error:
                 raise MiddlewareError(f"{cls.__name__}.{name}: {error}") from None
     return found
+
+
+def _check_name(cls: type, name: str) -> None:
+    """A handler named `send` would be called, with the wrong arguments, in place of ours."""
+    for base in cls.__mro__[1:]:
+        if base.__module__.partition(".")[0] != "agyproxy":
+            continue
+        defined = name in vars(base) or name in inspect.get_annotations(base)
+        if defined and not hasattr(vars(base).get(name), "handles_messages"):
+            cure = f"rename it, say to `on_{name}`"
+            raise MiddlewareError(f"this handler hides {base.__name__}.{name}; {cure}")
 
 
 def _read(name: str, method: Callable[..., Any]) -> Signature:

@@ -23,9 +23,13 @@ class _Queue:
 
 
 class Holds:
+    """A queue for each lane. Whatever is added leaves in order, by its deadline at the latest."""
+
     def __init__(self, stage: "Stage") -> None:
         self._stage = stage
         self._queues: dict[str | None, _Queue] = {}
+        #: The message that was added last, until something is taken.
+        self.newest: Notification | None = None
 
     def add(self, message: Notification, at_most: float) -> None:
         chain = self._stage.chain
@@ -40,9 +44,18 @@ class Holds:
                 queue.timer.cancel()
                 queue.timer = timer
         queue.messages.append(message)
+        self.newest = message
         queue.size += len(message.frame.line)
         if queue.size > MAX_HELD_BYTES:
             self.release(lane)
+
+    def forget_newest(self) -> None:
+        assert self.newest
+        lane = self._stage.chain.protocol.lane(self.newest.frame.body)
+        queue, self.newest = self._queues[lane], None
+        queue.size -= len(queue.messages.pop().frame.line)
+        if not queue.messages:
+            self.take(lane)
 
     def peek(self, lane: str | None) -> Sequence[Notification]:
         return self._queues[lane].messages if lane in self._queues else ()
@@ -51,6 +64,7 @@ class Holds:
         queue = self._queues.pop(lane, None)
         if queue is None:
             return ()
+        self.newest = None
         queue.timer.cancel()
         holding = self._stage.chain.holding
         holding[lane] -= 1
@@ -62,7 +76,7 @@ class Holds:
         for message in self.take(lane):
             self._stage.send(message)
 
-    def make_way(self, lane: str | None, toward: Side) -> None:
+    def release_overtaken(self, lane: str | None, toward: Side) -> None:
         """Release what a request or answer on its way `toward` a side would overtake."""
         if any(message.toward is toward for message in self.peek(lane)):
             self.release(lane)

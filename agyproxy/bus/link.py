@@ -12,19 +12,19 @@ from agyproxy.bus.messages import RpcError, Side
 from agyproxy.bus.observer import Observer
 
 if TYPE_CHECKING:
-    from agyproxy.bus.requests import Errand
+    from agyproxy.bus.requests import PendingRequest
 
 #: Whoever feeds a link pauses while its peer has this many bytes still to take.
 MAX_BACKLOG_BYTES = 2**20
 
 
 @attrs.define(eq=False)
-class Call:
-    """A request that the peer has been sent."""
+class SentRequest:
+    """A request that the peer has been sent, under the id that the peer knows it by."""
 
     link: "Link"
     id: Id
-    errand: "Errand"
+    pending: "PendingRequest"
     outcome: Frame | RpcError | None = None
     done: trio.Event = attrs.Factory(trio.Event)
     when_done: list[Callable[[], object]] = attrs.Factory(list)
@@ -46,14 +46,14 @@ class Link:
         #: Set when everything that the peer wrote has been dispatched.
         self.exhausted = trio.Event()
         #: The peer's requests that await our answer.
-        self.errands: set[Errand] = set()
+        self.unanswered: set[PendingRequest] = set()
         #: Why requests to the peer fail, once they do.
         self.failure: RpcError | None = None
         #: The number of bytes that the peer has yet to take.
         self.backlog = 0
         self._observer = observer
-        # An abandoned call stays here, so that its late answer can't meet a new request.
-        self._calls: dict[str, Call] = {}
+        # An abandoned request stays here, so that its late answer can't meet a new request.
+        self._sent: dict[str, SentRequest] = {}
         self._spare_ids = itertools.count(1_000_000_001)
         self._outbox: list[bytes] | None = []
         # A stream that can take bytes without waiting saves a trip through the scheduler.
@@ -96,27 +96,27 @@ class Link:
         self.write(frame)
         self.flush()
 
-    def call(self, frame: Frame, errand: "Errand") -> Call:
+    def send_request(self, frame: Frame, pending: "PendingRequest") -> SentRequest:
         """Send a request, under the id that it came with unless that one is taken."""
-        id = frame.body.get("id", errand.id)
-        while id is None or id_key(id) in self._calls:
+        id = frame.body.get("id", pending.id)
+        while id is None or id_key(id) in self._sent:
             spare = next(self._spare_ids)
             id = f"agyproxy-{spare}" if isinstance(id, str) else spare
-        call = Call(self, id, errand)
+        sent = SentRequest(self, id, pending)
         if self.failure:
-            call.finish(self.failure)
+            sent.finish(self.failure)
         else:
-            self._calls[id_key(id)] = call
+            self._sent[id_key(id)] = sent
             self.write_now(frame.with_id(id))
             self.changed()
-        return call
+        return sent
 
-    def answer(self, id: Id, outcome: Frame | RpcError) -> Call | None:
-        """Hand the peer's answer to the call that it belongs to, if there is one."""
-        call = self._calls.pop(id_key(id), None)
-        if call:
-            call.finish(outcome)
-        return call
+    def answer(self, id: Id, outcome: Frame | RpcError) -> SentRequest | None:
+        """Hand the peer's answer to the request that it belongs to, if there is one."""
+        sent = self._sent.pop(id_key(id), None)
+        if sent:
+            sent.finish(outcome)
+        return sent
 
     @property
     def has_room(self) -> bool:
@@ -124,22 +124,26 @@ class Link:
 
     @property
     def owes_answers(self) -> bool:
-        return bool(self._calls)
+        return bool(self._sent)
 
     def fail_calls(self, failure: RpcError) -> None:
         """The peer will answer nothing more. The first reason given stands."""
         self.failure = self.failure or failure
-        calls, self._calls = self._calls, {}
-        for call in calls.values():
-            call.finish(self.failure)
+        failed, self._sent = self._sent, {}
+        for sent in failed.values():
+            sent.finish(self.failure)
 
-    def cancel_errands(self) -> None:
-        for errand in self.errands:
-            errand.scope.cancel()
+    def cancel_unanswered(self) -> None:
+        """Cancel the handlers of the peer's requests. Each request still gets an answer."""
+        for pending in self.unanswered:
+            pending.scope.cancel()
+
+    cancel_errands = cancel_unanswered
+    errands = property(lambda self: self.unanswered)
 
     def close(self, failure: RpcError) -> None:
         self._stop_writing()
-        self.cancel_errands()
+        self.cancel_unanswered()
         self.fail_calls(failure)
 
     def changed(self) -> None:
@@ -148,13 +152,13 @@ class Link:
             self._watchers.unpark_all()
 
     async def wait_until(self, condition: Callable[[], object]) -> None:
-        """Wait for a condition on this link's backlog, calls or errands."""
+        """Wait for a condition on this link's backlog or requests."""
         while not condition():
             await self._watchers.park()
 
     async def drain(self) -> None:
         """Wait until every request of the peer is answered and every byte is written."""
-        await self.wait_until(lambda: not self.errands and not self.backlog)
+        await self.wait_until(lambda: not self.unanswered and not self.backlog)
 
     async def write_to(self, stream: trio.abc.SendStream) -> None:
         """Move queued frames to `stream`, as many in one write as have gathered."""

@@ -32,6 +32,7 @@ class Plugin:
     find: Callable[[], object]
     #: The distribution or file that it comes from.
     origin: Callable[[], str]
+    #: `Middleware.guard`, as far as it is known without importing the class.
     guard: bool = False
     #: Whether it comes from an entry point.
     installed: bool = False

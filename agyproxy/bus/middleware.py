@@ -39,7 +39,11 @@ class Middleware:
     #: The names of middleware that, where installed, must be nearer to the client.
     after: ClassVar[Sequence[str]] = ()
     #: A guard fails closed: it refuses what it can't parse or handle, where others are bypassed.
+    #: Declare it in the class. `[guard]` on the entry point declares the same, and is known even if
+    #: the class can't be imported. It never changes once the middleware is loaded.
     guard: bool = False
+    #: A guard clears this while it has nothing to enforce. Its faults are then bypassed too.
+    enforcing: bool = True
 
     _stage: "Stage"
 
@@ -90,7 +94,7 @@ class Middleware:
         `send` never waits, so call this now and then when you send a great deal.
         """
         await trio.lowlevel.checkpoint()
-        link = self._stage.chain.ways[side].link
+        link = self._stage.chain.directions[side].link
         await link.wait_until(lambda: link.has_room)
 
     async def request(self, request: Request[_Result]) -> _Result:
@@ -99,6 +103,8 @@ class Middleware:
 
     def hold(self, notification: Notification, *, at_most: float) -> None:
         """Keep a notification back. Return None from the handler that holds its message.
+
+        That handler can't be annotated `-> None`, since such a one only watches.
 
         Held messages move on in order: on `release`, when one has waited `at_most` seconds, when
         too many have gathered, or before a request or answer of their lane passes this middleware.

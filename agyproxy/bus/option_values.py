@@ -11,12 +11,10 @@ from typing import Any
 
 import cattrs
 
-from agyproxy.bus.options import Text
+from agyproxy.bus.options import Text, parse_bool
 from agyproxy.errors import UserError
 
 _COLLECTIONS = (tuple, list, frozenset, Sequence)
-_WORDS = {"1": True, "true": True, "yes": True, "on": True}
-_WORDS |= {"0": False, "false": False, "no": False, "off": False}
 
 
 def checked(name: str, value: object, annotation: Any) -> object:
@@ -37,7 +35,7 @@ def _read(value: object, annotation: Any) -> object:
     if kind in (str, Path, typing.Literal):
         return str(value)
     if kind is bool:
-        return _WORDS.get(value.lower(), str(value))
+        return parse_bool(value)
     if kind in _COLLECTIONS and not value.startswith("["):
         return [item.strip() for item in value.split(",") if item.strip()]
     try:

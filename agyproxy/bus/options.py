@@ -9,6 +9,9 @@ from agyproxy.errors import UserError, unknown
 
 _T = TypeVar("_T")
 
+_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True)
+_BOOLEANS |= dict.fromkeys(("0", "false", "no", "off"), False)
+
 
 class Text(str):
     """A value from the command line or the environment, to be read as its option's type."""
@@ -28,6 +31,17 @@ def option(
     """
     metadata = {"help": help, "env": env or {}}
     return attrs.field(default=default, validator=validator, metadata=metadata)
+
+
+def parse_bool(text: str, default: bool | None = None) -> bool:
+    """Read 1, true, yes or on, and 0, false, no or off, in any case.
+
+    Any other text gives `default`, or raises `ValueError` if there is none.
+    """
+    value = _BOOLEANS.get(text.strip().lower(), default)
+    if value is None:
+        raise ValueError(f"expected true or false, not {text!r}")
+    return value
 
 
 def from_environment(cls: type, prefix: str, environ: Mapping[str, str]) -> dict[str, object]:

@@ -32,6 +32,8 @@ _READ_BYTES = 2**16
 
 
 class Reader:
+    """Dispatches one peer's messages in the order in which they were written."""
+
     def __init__(
         self,
         chain: Chain,
@@ -41,19 +43,19 @@ class Reader:
     ) -> None:
         self._chain = chain
         self._link = link
-        self._way = chain.ways[link.side.other]
+        self._direction = chain.directions[link.side.other]
         self._kinds = kinds
         self._stray = stray
         self._joins = not (chain.observer and chain.observer.sees_each_message)
-        self._ahead: requests.Errand | None = None
-        self._handshake: requests.Errand | None = None
+        self._ahead: requests.PendingRequest | None = None
+        self._handshake: requests.PendingRequest | None = None
 
     async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
         lines = Lines()
         with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             while data := bytes(await stream.receive_some(_READ_BYTES)):
                 await self._dispatch_all(lines.feed(data), data)
-                if not (self._way.link.has_room and self._link.has_room):
+                if not (self._direction.link.has_room and self._link.has_room):
                     await self._wait_for_room()
         await self._dispatch_all(lines.feed(b""), b"")
         await self._let_ahead()
@@ -61,7 +63,7 @@ class Reader:
         self._link.ended.set()
 
     async def _wait_for_room(self) -> None:
-        near, far = self._link, self._way.link
+        near, far = self._link, self._direction.link
         # What a peer that has ended left in its pipe is bounded, and may hold its last answers.
         await far.wait_until(lambda: far.has_room or near.ended.is_set())
         # Our answers to a peer that never reads need a bound too. It is high, because a peer
@@ -75,7 +77,7 @@ class Reader:
         # Only the first line can have begun in an earlier read.
         parse = parse_rest if data.startswith(lines[0]) else parser_for(lines[0])
         self._chain.read_at = trio.current_time()
-        far = self._way.link
+        far = self._direction.link
         far.gather()
         following = 0
         while following < len(lines):
@@ -108,11 +110,11 @@ class Reader:
         # The answer decides which middleware is active. But the other side may need something
         # from this peer before it can give it.
         link = self._link
-        await link.wait_until(lambda: self._handshake not in link.errands or link.owes_answers)
+        await link.wait_until(lambda: self._handshake not in link.unanswered or link.owes_answers)
         self._handshake = None
 
     def _dispatch(self, frame: Frame) -> None:
-        body, chain, way = frame.body, self._chain, self._way
+        body, chain, direction = frame.body, self._chain, self._direction
         is_answer = type(body.get("method")) is not str
         if is_answer and not ("id" in body and ("result" in body or "error" in body)):
             raise Unreadable("it is neither a request, a notification nor an answer")
@@ -123,9 +125,9 @@ class Reader:
             return
         kind = self._kinds.get(chain.protocol.topic(body))
         if kind and kind.answered is ("id" in body):
-            route = way.route(kind, 0)
+            route = direction.route(kind, 0)
             if not (route or kind.answered):
-                way.link.write(frame)
+                direction.link.write(frame)
                 return
             try:
                 message: Any = kind.from_frame(frame)
@@ -133,39 +135,39 @@ class Reader:
                 pass
             else:
                 if kind.answered:
-                    self._start_errand(message)
+                    self._start_request(message)
                 else:
-                    way.carry(message, route)
+                    direction.carry(message, route)
                 return
         if not (self._guard_refuses(kind, frame) if kind else self._withdraws_request(frame)):
-            self._dispatch_untyped(chain.protocol.untyped(frame, way.toward))
+            self._dispatch_untyped(chain.protocol.untyped(frame, direction.toward))
 
     def _dispatch_untyped(self, message: Message) -> None:
         if isinstance(message, Notification):
-            self._way.carry(message, self._way.route(type(message), 0))
+            self._direction.carry(message, self._direction.route(type(message), 0))
         elif isinstance(message, Request):
-            self._start_errand(message)
+            self._start_request(message)
 
-    def _start_errand(self, request: Request[object]) -> None:
+    def _start_request(self, request: Request[object]) -> None:
         id = request.envelope["id"]
-        if len(self._link.errands) >= MAX_REQUESTS_IN_FLIGHT:
+        if len(self._link.unanswered) >= MAX_REQUESTS_IN_FLIGHT:
             refusal = RpcError(f"More than {MAX_REQUESTS_IN_FLIGHT} requests are unanswered.")
             self._link.write(refusal.to_frame(id))
             return
-        errand = self._ahead = requests.Errand(self._way, request, id)
+        pending = self._ahead = requests.PendingRequest(self._direction, request, id)
         if type(request) is self._chain.protocol.handshake:
-            self._handshake = errand
-        self._link.errands.add(errand)
+            self._handshake = pending
+        self._link.unanswered.add(pending)
         self._chain.nursery.start_soon(
-            requests.answer, errand, request, self._link, name=request.method
+            requests.answer, pending, request, self._link, name=request.method
         )
 
     def _deliver_answer(self, frame: Frame) -> None:
-        if call := self._link.answer(frame.body["id"], frame):
-            self._ahead = call.errand
-            call.errand.moving = call.errand.awaited
+        if sent := self._link.answer(frame.body["id"], frame):
+            self._ahead = sent.pending
+            sent.pending.moving = sent.pending.awaited
         elif frame.body["id"] is None:
-            self._way.link.write(frame)
+            self._direction.link.write(frame)
         else:
             log.debug("Dropped an answer from the %s that no request awaits.", self._peer)
 
@@ -176,22 +178,22 @@ class Reader:
         if body["method"] != method or "id" in body or not isinstance(body.get("params"), dict):
             return False
         id = body["params"].get(key)
-        for errand in self._link.errands:
-            if id_key(errand.id) != id_key(id):
+        for pending in self._link.unanswered:
+            if id_key(pending.id) != id_key(id):
                 continue
-            if errand.call is None:
-                errand.scope.cancel()
-            elif errand.call.outcome is None:
-                if id_key(errand.call.id) != id_key(id):
-                    frame = Frame.of({**body, "params": body["params"] | {key: errand.call.id}})
-                errand.call.link.write(frame)
+            if pending.sent is None:
+                pending.scope.cancel()
+            elif pending.sent.outcome is None:
+                if id_key(pending.sent.id) != id_key(id):
+                    frame = Frame.of({**body, "params": body["params"] | {key: pending.sent.id}})
+                pending.sent.link.write(frame)
         return True
 
     def _guard_refuses(self, kind: type[Message], frame: Frame) -> bool:
         """A message that passes untyped would get around the guards of its kind."""
-        for handler in self._way.route(kind, 0):
+        for handler in self._direction.route(kind, 0):
             middleware = handler.stage.middleware
-            if middleware.guard:
+            if handler.stage.fails_closed:
                 reason = f"The guard {middleware.name!r} can't read this {kind.method}."
                 log.warning("%s", reason)
                 if "id" in frame.body:

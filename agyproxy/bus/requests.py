@@ -1,6 +1,31 @@
 """How requests travel along the chain.
 
-A request is one task. Each handler awaits the next, and the last one awaits the peer.
+A request is one task, and the chain is that task's call stack. Each handler awaits `forward`,
+which runs the next handler, and the last `forward` awaits the peer. The answer returns up the same
+stack, as a result or an `RpcError`. So a handler's `try`, `with` and cancel scopes cover all that
+lies beyond it.
+
+Three objects keep the state:
+
+- A `PendingRequest` lasts from the request's entry until its answer has left. It has the id that
+  the asker used, and the cancel scope of the whole stack.
+- A `_Forward` lasts for one handler's call. It remembers what forwarding came to.
+- A `SentRequest` lasts from a write to the peer until the peer answers or dies. Each forward that
+  reaches the peer makes one, so a pending request has none, one or several. It outlives a
+  cancelled wait, so that a late answer is recognised and dropped.
+
+They give these guarantees:
+
+- **One answer.** Only `answer` writes to the asker, once, after the stack has unwound. A cancelled
+  request is answered with an error.
+- **Order.** Nothing here yields between a request's entry and its write to the peer. The reader
+  lets a request or answer that is `moving` get ahead before it dispatches the next message. A
+  stage's held notifications are released before a request or answer of their lane overtakes them.
+- **The peer's bytes.** An answer that no handler changed leaves as it came, but for its id. A
+  result that doesn't fit its class passes the handlers as an `_UntypedAnswer` exception.
+- **Isolation.** If a handler fails before it has forwarded, the request is forwarded for it. If it
+  fails afterwards, the answer that it got is passed back, so a fault never sends a request twice.
+  If it fails during the wait, or is a guard, the request is refused.
 """
 
 import inspect
@@ -12,7 +37,7 @@ import trio
 
 from agyproxy.bus.frames import Frame, Id
 from agyproxy.bus.handlers import MiddlewareError
-from agyproxy.bus.link import Call, Link
+from agyproxy.bus.link import Link, SentRequest
 from agyproxy.bus.messages import (
     REQUEST_CANCELLED,
     Request,
@@ -24,7 +49,7 @@ from agyproxy.bus.messages import (
 from agyproxy.bus.models import Misfit
 
 if TYPE_CHECKING:
-    from agyproxy.bus.chain import Handler, Stage, Way
+    from agyproxy.bus.chain import Direction, Handler, Stage
 
 _Result = TypeVar("_Result")
 _NOTHING = object()
@@ -37,56 +62,59 @@ class _UntypedAnswer(Exception):
         self.frame = frame
 
 
-class Errand:
+class PendingRequest:
     """One request, from entering the chain until its answer has left it."""
 
-    def __init__(self, way: "Way", request: Request[Any], id: Id = None) -> None:
-        self.way = way
+    def __init__(self, direction: "Direction", request: Request[Any], id: Id = None) -> None:
+        self.direction = direction
         self.id = id
-        self.lane = way.chain.protocol.lane(request.frame.body)
+        self.lane = direction.chain.protocol.lane(request.frame.body)
         self.scope = trio.CancelScope()
         #: Whether it is on its way, as opposed to waiting for the peer. The reader lets a moving
-        #: errand get ahead before it dispatches the next message.
+        #: request get ahead before it dispatches the next message.
         self.moving = True
         self.awaited = False
         self.pinned: Link | None = None
-        self.call: Call | None = None
+        self.sent: SentRequest | None = None
         self.afterwards: list[tuple[Stage, Callable[[], object]]] = []
         self._result: object = _NOTHING
         self._answer: Frame | None = None
 
     async def ask_peer(self, request: Request[_Result], sender: "Stage | None") -> _Result:
-        link = self.pinned or self.way.link
-        call = self.call = link.call(request.frame, self)
+        link = self.pinned or self.direction.link
+        sent = self.sent = link.send_request(request.frame, self)
         self.moving, self.awaited = False, True
         try:
-            await call.done.wait()
+            await sent.done.wait()
         finally:
             self.awaited = False
-            if call.outcome is None and self.way.chain.protocol.withdraws(request):
-                self.withdraw(call)
-            self.make_way_back(None, sender)
-        if not isinstance(call.outcome, Frame):
-            assert call.outcome is not None
+            if sent.outcome is None and self.direction.chain.protocol.withdraws(request):
+                self.withdraw(sent)
+            self.release_before_answer(None, sender)
+        if not isinstance(sent.outcome, Frame):
+            assert sent.outcome is not None
             # A copy, since one failure is raised in many tasks.
-            raise RpcError(call.outcome.message, code=call.outcome.code, data=call.outcome.data)
+            raise RpcError(sent.outcome.message, code=sent.outcome.code, data=sent.outcome.data)
         try:
-            result = read_result(request, call.outcome)
+            result = read_result(request, sent.outcome)
         except Misfit:
-            raise _UntypedAnswer(call.outcome) from None
-        self._result, self._answer = result, call.outcome
+            raise _UntypedAnswer(sent.outcome) from None
+        self._result, self._answer = result, sent.outcome
         return result
 
-    def make_way_back(self, answerer: "Stage | None", asker: "Stage | None") -> None:
-        chain = self.way.chain
+    def release_before_answer(self, answerer: "Stage | None", asker: "Stage | None") -> None:
+        """Release the held notifications that an answer between these stages would overtake."""
+        chain = self.direction.chain
         if self.lane in chain.holding:
-            chain.ways[self.way.toward.other].make_way(self.lane, answerer, asker)
+            chain.directions[self.direction.toward.other].release_overtaken(
+                self.lane, answerer, asker
+            )
 
-    def withdraw(self, call: Call) -> None:
-        if cancellation := self.way.chain.protocol.cancellation:
+    def withdraw(self, sent: SentRequest) -> None:
+        if cancellation := self.direction.chain.protocol.cancellation:
             method, key = cancellation
-            call.link.write(
-                Frame.of({"jsonrpc": "2.0", "method": method, "params": {key: call.id}})
+            sent.link.write(
+                Frame.of({"jsonrpc": "2.0", "method": method, "params": {key: sent.id}})
             )
 
     def frame_for(self, outcome: object) -> Frame:
@@ -103,24 +131,24 @@ class Errand:
         self.moving = False
         for stage, callback in self.afterwards:
             stage.call_back(callback)
-        # An abandoned call keeps its errand alive, and shouldn't keep these too.
+        # An abandoned `SentRequest` keeps this object alive, which mustn't keep a large answer.
         self.afterwards, self._result, self._answer = [], _NOTHING, None
 
 
-async def answer(errand: Errand, request: Request[Any], asker: Link) -> None:
+async def answer(pending: PendingRequest, request: Request[Any], asker: Link) -> None:
     """Take a peer's request through the chain, and write exactly one answer."""
     outcome: object = _NOTHING
-    with errand.scope:
+    with pending.scope:
         try:
-            outcome = await _pass(errand, request, None, 0)
+            outcome = await _pass(pending, request, None, 0)
         except (RpcError, _UntypedAnswer) as error:
             outcome = error
     if outcome is _NOTHING:
         outcome = RpcError("The request was cancelled.", code=REQUEST_CANCELLED)
-    asker.write_now(errand.frame_for(outcome))
-    asker.errands.discard(errand)
+    asker.write_now(pending.frame_for(outcome))
+    asker.unanswered.discard(pending)
     asker.changed()
-    errand.finish()
+    pending.finish()
 
 
 async def originate(stage: "Stage", request: Request[_Result]) -> _Result:
@@ -128,45 +156,45 @@ async def originate(stage: "Stage", request: Request[_Result]) -> _Result:
     chain = stage.chain
     if chain.observer:
         chain.observer.handled(stage.middleware.name, request.toward, None, [request.frame], 0)
-    way = chain.ways[request.toward]
-    errand = Errand(way, request)
+    direction = chain.directions[request.toward]
+    pending = PendingRequest(direction, request)
     try:
-        result: _Result = await _pass(errand, request, stage, way.exits[stage])
+        result: _Result = await _pass(pending, request, stage, direction.exits[stage])
     except _UntypedAnswer:
         raise RpcError(f"The answer to {request.method} has the wrong shape.") from None
     finally:
-        errand.finish()
+        pending.finish()
     return result
 
 
 def _pass(
-    errand: Errand, request: Request[Any], sender: "Stage | None", step: int
+    pending: PendingRequest, request: Request[Any], sender: "Stage | None", step: int
 ) -> Awaitable[Any]:
     """Hand a request to the next handler that takes it, or else to the peer."""
-    way = errand.way
-    route = way.route(type(request), step)
-    if errand.lane in way.chain.holding:
-        way.make_way(errand.lane, sender, route[0].stage if route else None)
+    direction = pending.direction
+    route = direction.route(type(request), step)
+    if pending.lane in direction.chain.holding:
+        direction.release_overtaken(pending.lane, sender, route[0].stage if route else None)
     if not route:
-        return errand.ask_peer(request, sender)
-    return (_ObservedForward if way.chain.observer else _Forward)(errand, route[0]).run_handler(
-        request, sender
-    )
+        return pending.ask_peer(request, sender)
+    return (_ObservedForward if direction.chain.observer else _Forward)(
+        pending, route[0]
+    ).run_handler(request, sender)
 
 
 class _Forward:
-    """One handler's turn with one request. The handler knows it as `Forward`."""
+    """One handler's call with one request. The handler knows it as `Forward`."""
 
-    __slots__ = ("errand", "handler", "outcome", "used")
+    __slots__ = ("handler", "outcome", "pending", "used")
 
-    def __init__(self, errand: Errand, handler: "Handler") -> None:
-        self.errand = errand
+    def __init__(self, pending: PendingRequest, handler: "Handler") -> None:
+        self.pending = pending
         self.handler = handler
         self.used = False
         self.outcome: object = _NOTHING
 
     async def __call__(self, request: Request[Any], /) -> Any:
-        if not isinstance(request, Request) or request.toward is not self.errand.way.toward:
+        if not isinstance(request, Request) or request.toward is not self.pending.direction.toward:
             raise MiddlewareError(
                 f"{self.handler.call.__qualname__} forwarded a {type(request).__name__}; "
                 "pass the request, or a changed copy of it"
@@ -175,7 +203,7 @@ class _Forward:
         _ = request.frame
         self.used, self.outcome = True, _NOTHING
         try:
-            result = await _pass(self.errand, request, self.handler.stage, self.handler.step + 1)
+            result = await _pass(self.pending, request, self.handler.stage, self.handler.step + 1)
         except (RpcError, _UntypedAnswer) as error:
             self.outcome = error
             raise
@@ -183,17 +211,17 @@ class _Forward:
         return result
 
     def afterwards(self, callback: Callable[[], object]) -> None:
-        self.errand.afterwards.append((self.handler.stage, callback))
+        self.pending.afterwards.append((self.handler.stage, callback))
 
     def when_settled(self, callback: Callable[[], object]) -> None:
-        call, stage = self.errand.call, self.handler.stage
-        if call and call.outcome is None:
-            call.when_done.append(lambda: stage.call_back(callback))
+        sent, stage = self.pending.sent, self.handler.stage
+        if sent and sent.outcome is None:
+            sent.when_done.append(lambda: stage.call_back(callback))
         else:
             callback()
 
     def pin(self) -> None:
-        self.errand.pinned = self.errand.way.link
+        self.pending.pinned = self.pending.direction.link
 
     async def run_handler(self, request: Request[Any], sender: "Stage | None") -> Any:
         stage = self.handler.stage
@@ -210,16 +238,16 @@ class _Forward:
             return await self._after_raising(error, request)
         finally:
             if stage.chain.holding:
-                self.errand.make_way_back(stage, sender)
+                self.pending.release_before_answer(stage, sender)
 
     async def _after_raising(self, error: Exception, request: Request[Any]) -> Any:
         stage = self.handler.stage
         try:
             if isinstance(error, RpcError):
-                self.errand.frame_for(error)
+                self.pending.frame_for(error)
         except (TypeError, ValueError) as not_json:
             error = not_json
-        if isinstance(error, _UntypedAnswer) and stage.middleware.guard:
+        if isinstance(error, _UntypedAnswer) and stage.fails_closed:
             raise self._refusal("can't read the answer")
         if isinstance(error, RpcError | _UntypedAnswer):
             raise error
@@ -237,10 +265,10 @@ class _Forward:
                 f"{self.handler.call.__qualname__} returned {what}; return a "
                 f"{expected.__name__}, such as the result of `await forward(request)`"
             )
-        self.errand.frame_for(result)
+        self.pending.frame_for(result)
 
     async def _bypass(self, request: Request[Any]) -> Any:
-        if self.handler.stage.middleware.guard:
+        if self.handler.stage.fails_closed:
             raise self._refusal("failed")
         if not self.used:
             return await self(request)
@@ -287,7 +315,7 @@ class _ObservedForward(_Forward):
         return result
 
     def _report_answer(self, outcome: object) -> None:
-        toward, frame_for = self.errand.way.toward, self.errand.frame_for
+        toward, frame_for = self.pending.direction.toward, self.pending.frame_for
         if not self.used:
             self._report(toward, self.arrived, [])
         before = None if self.outcome is _NOTHING else frame_for(self.outcome)

@@ -14,10 +14,13 @@ _T = TypeVar("_T")
 
 
 def _exactly(value: object, kind: type[_T]) -> _T:
+    if type(value) is kind:
+        return value
+    # Lua and PHP have one type for lists and objects, so an empty one is written either way.
+    if kind in (dict, list) and value in ([], {}):
+        return kind()
     # cattrs would turn 5 into "5", and a middleware would act on what was never sent.
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}")
-    return value
+    raise TypeError(f"expected {kind.__name__}")
 
 
 def _sequence_hook(annotation: Any) -> Callable[[object, object], tuple[Any, ...]]:
@@ -33,8 +36,9 @@ def reader(cls: type[Model]) -> Callable[[object, JSON], Any]:
     structure = cattrs.gen.make_dict_structure_fn(cls, _converter, **overrides)
 
     def read(raw: object, others: JSON) -> Model:
+        raw = _exactly(raw, dict)
         # Peers write an absent member as null.
-        given = {key: value for key, value in _exactly(raw, dict).items() if value is not None}
+        given = {key: value for key, value in raw.items() if value is not None}
         given.update(others)
         model = structure(given, cls)
         vars(model)["raw"] = raw

@@ -34,7 +34,7 @@ class Recorder(Observer):
 
     def proxy(self, middleware: Iterable[Middleware], **arguments: Any) -> Proxy:
         """A `Proxy` that this recorder watches."""
-        witness = _Witness(self)
+        witness = _ProcessEvents(self)
         proxy = Proxy([*middleware, witness], observer=self, **arguments)
         self._header = {
             "agyproxy": __version__,
@@ -99,7 +99,7 @@ class Recorder(Observer):
             return self._masker.message(kept | {"omitted": "nested too deeply"}, site)
 
 
-class _Witness(Middleware):
+class _ProcessEvents(Middleware):
     """Tells the recorder what an observer can't see. It handles no message."""
 
     name = "agyproxy-recorder"

@@ -10,7 +10,7 @@ import trio.testing
 
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.parts import dig
-from agyproxy.acp.view import Preferences, write
+from agyproxy.acp.view import Preferences
 from agyproxy.bus import METHOD_NOT_FOUND, Frame, RpcError, open_background
 from agyproxy.recording.differences import Difference, compare, session_of
 from agyproxy.recording.file import Event, Run
@@ -67,7 +67,7 @@ async def replay(
         preferences=preferences,
         stderr=lambda line: None,
     )
-    write(proxy.view, replaying=True)
+    proxy.view.replaying = True
     served = trio.Event()
 
     async def serve() -> None:

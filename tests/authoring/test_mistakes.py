@@ -61,6 +61,29 @@ async def test_a_wrong_value_is_named_and_bypassed(tmp_path, caplog, handler, cu
     assert cure in caplog.text
 
 
+@pytest.mark.parametrize("name", ["cancel", "send", "start", "session", "log", "view", "place"])
+def test_a_handler_that_hides_an_attribute(tmp_path, caplog, name):
+    loaded = load(tmp_path, f"@on\ndef {name}(self, message: Cancel) -> None: ...").middleware()
+    assert [each.name for each in loaded] == ["recovery"]
+    assert f"Mine.{name}: this handler hides Middleware.{name}; rename it" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("ending", "cure"),
+    [
+        ("None: self.hold(c, at_most=9)", "annotate it `-> TextChunk | None`"),
+        ("TextChunk: self.hold(c, at_most=9); return c", "return None after `hold`"),
+    ],
+)
+@on_mock_clock
+async def test_holding_a_message_that_also_goes_on(tmp_path, caplog, ending, cure):
+    middleware = load(tmp_path, f"@on\ndef see(self, c: TextChunk) -> {ending}").middleware()
+    async with simulate(*middleware, allow_faults=True) as editor:
+        assert (await editor.prompt("hello")).text == "hello"
+    assert "Mine.see held a message that it also passes on" in caplog.text
+    assert cure in caplog.text
+
+
 def test_a_cycle(tmp_path):
     other = "class Other(Middleware):\n    before = ['mine']\n"
     with pytest.raises(UserError, match=r"mine → other → mine\. Change the `place`, `before`"):

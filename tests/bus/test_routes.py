@@ -1,6 +1,7 @@
 import json
 
 import attrs
+import pytest
 import trio.testing
 
 from agyproxy.bus import Bus, Middleware, Notification, Protocol, Side, on
@@ -65,3 +66,18 @@ async def test_a_protocol_may_route_a_kind_past_a_middleware():
 
     await say(Bus([Recognises(), spared, other], Spares()), "a", "B")
     assert (spared.all, other.all) == (["a"], ["a", "B"])
+
+
+@pytest.mark.parametrize(("enforcing", "passed"), [(True, []), (False, ["a"])])
+async def test_a_guard_fails_closed_only_while_it_is_enforcing(enforcing, passed):
+    class Faulty(Middleware):
+        guard = True
+
+        @on
+        def said(self, message: Said) -> None:
+            self.enforcing = enforcing
+            raise KeyError
+
+    last = Notes()
+    await say(Bus([Faulty(), last]), "a")
+    assert last.all == passed
