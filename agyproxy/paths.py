@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import IO
 
 from agyproxy.errors import UserError
 
@@ -44,6 +45,26 @@ def private_dir(path: Path) -> Path:
     """Create `path`, if it is missing, for this user alone."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
+
+
+@contextlib.contextmanager
+def writing_whole(path: Path, *, replace: bool = True) -> Iterator[IO[bytes]]:
+    """A new private file, which becomes `path` in one step if the block ends without an error.
+
+    Nobody ever reads a part of it. With `replace=False`, a file that is there by then stays.
+    """
+    import tempfile
+
+    with contextlib.ExitStack() as cleanup:
+        prefix = f".{path.name}."
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=prefix, delete=False) as draft:
+            cleanup.callback(Path(draft.name).unlink, missing_ok=True)
+            yield draft
+        if replace:
+            os.replace(draft.name, path)
+        else:
+            with contextlib.suppress(FileExistsError):
+                os.link(draft.name, path)
 
 
 class NoHomeError(UserError):

@@ -1,13 +1,12 @@
 """What a fix remembers about a session from one run of agyproxy to the next."""
 
 import logging
-import os
 from pathlib import Path
 
 import orjson
 
 from agyproxy.bus import JSON
-from agyproxy.paths import NoHomeError, private_dir, state_dir
+from agyproxy.paths import NoHomeError, private_dir, state_dir, writing_whole
 
 log = logging.getLogger("agyproxy")
 
@@ -45,9 +44,9 @@ class SessionRecords:
             if not record:
                 path.unlink(missing_ok=True)
                 return
-            draft = private_dir(path.parent) / f"{path.stem}.{os.getpid()}.tmp"
-            draft.write_bytes(orjson.dumps({"version": _VERSION, **record}))
-            draft.replace(path)
+            private_dir(path.parent)
+            with writing_whole(path) as file:
+                file.write(orjson.dumps({"version": _VERSION, **record}))
         except (OSError, NoHomeError, orjson.JSONEncodeError) as error:
             log.warning("Can't save a session's %s: %s", self._folder, error)
 

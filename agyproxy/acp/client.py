@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import AsyncIterator
 
 import trio
-import trio.testing
 
 from agyproxy import bus
 from agyproxy._version import __version__
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.proxy import Proxy
 from agyproxy.acp.requests import AGENT, Initialize, InitializeResult
+from agyproxy.transports.memory import stream_pair
 
 
 class Client(bus.Middleware):
@@ -28,7 +28,7 @@ class Client(bus.Middleware):
     @contextlib.asynccontextmanager
     async def connected(self, proxy: Proxy) -> AsyncIterator[None]:
         """Run `proxy` with this client as its editor. Leaving the block hangs up."""
-        ours, theirs = trio.testing.memory_stream_pair()
+        ours, theirs = stream_pair()
         endpoint, served = bus.Bus([self], Acp()), trio.Event()
 
         async def serve() -> None:

@@ -14,6 +14,7 @@ import attrs
 
 from agyproxy import paths
 from agyproxy.antigravity.machine import Machine, is_executable
+from agyproxy.antigravity.versions import find_version, version_key
 
 #: The managed ACP server, or the `agy` command line.
 Kind = Literal["kernel", "agy"]
@@ -21,7 +22,6 @@ Kind = Literal["kernel", "agy"]
 OURS = "agyproxy"
 
 _SYSTEM_FOLDERS = (Path("/opt/homebrew/bin"), Path("/usr/local/bin"))
-_VERSION = r"\d+\.\d+\.\d+"
 # paseo-agy-acp keeps a kernel with Google's model gating patched out in a folder of this name.
 _PATCHED_FOLDER = "paseo-agy-acp-kernel-compat"
 _RUNS_AGYPROXY = (
@@ -54,10 +54,6 @@ def required_files(kind: Kind, machine: Machine) -> list[str]:
 def own_folder(kind: Kind) -> Path:
     """Where agyproxy installs a program: one subfolder for each version."""
     return paths.data_dir() / "programs" / kind
-
-
-def version_key(version: str | None) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version or "")))
 
 
 def kernels(machine: Machine) -> list[Program]:
@@ -117,8 +113,7 @@ def _other_kernels(machine: Machine) -> Iterator[tuple[str, Path, str | None]]:
     """Each place where someone else may have put a kernel, and the version that the place names."""
     name = file_name("kernel", machine)
     for origin, folder in _versioned_folders(machine):
-        version = re.search(_VERSION, folder.name)
-        yield origin, folder / name, version[0] if version else None
+        yield origin, folder / name, find_version(folder.name)
     for origin, place in [
         ("refined-antigravity-acp", machine.under_home(".local/share/antigravity-acp")),
         ("pi", machine.under_home(".local/opt/agy-acp/current")),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from agyproxy.bus import parse_bool
 from agyproxy.errors import UserError
 
 
@@ -26,7 +27,7 @@ def _seconds(milliseconds: str) -> str:
 
 
 def _switch(value: str) -> str | None:
-    return "1" if value.lower() in ("1", "true") else None
+    return "1" if parse_bool(value, default=False) else None
 
 
 #: Their variable, ours, and how the value carries over. An earlier row wins over a later one.

@@ -11,6 +11,7 @@ import httpx
 from agyproxy.antigravity import download, hardware
 from agyproxy.antigravity.find import Kind
 from agyproxy.antigravity.known_releases import KnownRelease, known_releases
+from agyproxy.antigravity.versions import find_version
 from agyproxy.errors import UserError
 
 TERMS = "https://antigravity.google/terms"
@@ -143,8 +144,7 @@ def _local(kind: Kind, version: str | None, archive: Path) -> Release:
                 raise UserError(f"{archive} is for {row.target}, not {hardware.target()}.")
             if row.sha256 == digest:
                 version = version or row.version
-    if version is None and (named := re.search(r"\d+\.\d+\.\d+", archive.name)):
-        version = named[0]
+    version = version or find_version(archive.name)
     if version is None:
         raise UserError(f"Which version is {archive.name}? Give it as an argument.")
     return Release(kind, version, archive, None)

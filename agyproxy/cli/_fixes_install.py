@@ -11,10 +11,12 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 import click
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from agyproxy.antigravity.machine import Machine
 from agyproxy.cli._origin import FIX_PREFIX, Origin, find_uv, is_temporary
@@ -40,16 +42,15 @@ def add(names: Sequence[str], source: str | None) -> None:
     """
     ours, specs = [], []
     for argument in names:
-        name = _name(argument).removeprefix(FIX_PREFIX)
+        name = canonicalize_name(argument).removeprefix(FIX_PREFIX)
         if re.fullmatch(r"\w[\w-]*", argument):
             if name not in our_fixes():
                 error = unknown("fix", name, our_fixes())
                 raise UserError(f"{error} For someone else's, give a path, a URL or NAME==VERSION.")
             ours.append(name)
-        elif _name(argument) in _our_names() and not re.search(
-            r"[@/\\]|\.whl$|\.tar\.gz$", argument
-        ):
-            raise UserError(f"{_name(argument)} is on no index. Give its name with no version.")
+        elif _is_ours_from_an_index(argument):
+            name = _name_of(Requirement(argument))
+            raise UserError(f"{name} is on no index. Give its name with no version.")
         else:
             specs.append(argument)
     wanted = [name for name in missing_fixes() if name in ours or not names]
@@ -66,22 +67,25 @@ def add(names: Sequence[str], source: str | None) -> None:
 def remove(names: Sequence[str]) -> None:
     """Uninstall fixes."""
     owners = {
-        point.name: _name(point.dist.name)
+        point.name: _name_of(point.dist)
         for point in metadata.entry_points(group="agyproxy.middleware")
         if point.dist
     }
     owners |= {name: name for name in map(_name_of, _plugins())}
     doomed = set()
     for name in names:
-        owner = owners.get(name) or owners.get(_name(name)) or owners.get(FIX_PREFIX + name)
+        owner = (
+            owners.get(name) or owners.get(canonicalize_name(name)) or owners.get(FIX_PREFIX + name)
+        )
         if owner is None:
             raise unknown("installed fix", name, owners)
         if owner == "agyproxy":
             raise UserError(f"{name} is part of agyproxy. Switch it off with `--without {name}`.")
         doomed.add(owner)
     for plugin in _plugins():
-        needed = doomed & set(map(_name, _requirements(plugin)))
-        if needed and _name_of(plugin) not in doomed:
+        if _name_of(plugin) in doomed:
+            continue
+        if needed := doomed & set(map(_name_of, _requirements(plugin))):
             raise UserError(f"{plugin.name} needs {min(needed)}. Remove both, or neither.")
     _run_installer("uninstall", sorted(doomed))
     click.echo(f"Removed {', '.join(names)}. Restart the agent in your editor.")
@@ -93,7 +97,7 @@ def remove(names: Sequence[str]) -> None:
 
 def our_fixes() -> list[str]:
     """The fixes that were released with this core: those that its `all` extra names."""
-    names = map(_name, _requirements(metadata.distribution("agyproxy"), extra="all"))
+    names = map(_name_of, _requirements(metadata.distribution("agyproxy"), extra="all"))
     return [name.removeprefix(FIX_PREFIX) for name in names if name.startswith(FIX_PREFIX)]
 
 
@@ -112,7 +116,7 @@ def install(fixes: Sequence[str], specs: Sequence[str] = (), source: str | None 
             click.echo("No new fix has appeared: that was an update, or not a fix.", err=True)
     asked, tried = set(fixes), set[str]()
     while True:
-        needed = asked | {_name(each).removeprefix(FIX_PREFIX) for each in _our_requirements()}
+        needed = asked | {_name_of(each).removeprefix(FIX_PREFIX) for each in _our_requirements()}
         if not (batch := [name for name in missing_fixes() if name in needed - tried]):
             break
         origin = Origin.named(source) if source else Origin.of_core()
@@ -120,13 +124,13 @@ def install(fixes: Sequence[str], specs: Sequence[str] = (), source: str | None 
         click.echo(f"Installing {', '.join(batch)}. Each can take a few seconds...")
         _run_installer("install", ["--no-deps", *arguments])
         tried.update(batch)
-    if libraries := sorted(set(_plugin_requirements()).difference(_our_requirements())):
+    if libraries := sorted(map(str, set(_plugin_requirements()).difference(_our_requirements()))):
         _run_installer("install", ["--", *libraries])
 
 
-def _our_requirements() -> list[str]:
+def _our_requirements() -> list[Requirement]:
     ours = _our_names()
-    return [each for each in _plugin_requirements() if _name(each) in ours]
+    return [each for each in _plugin_requirements() if _name_of(each) in ours]
 
 
 def _plugins() -> list[metadata.Distribution]:
@@ -138,30 +142,40 @@ def _plugins() -> list[metadata.Distribution]:
     ]
 
 
-def _plugin_requirements() -> Iterator[str]:
+def _plugin_requirements() -> Iterator[Requirement]:
     """What the installed fixes need, with an extra of the core spelled out."""
     for plugin in _plugins():
         for requirement in _requirements(plugin):
             yield requirement
-            if extras := re.match(r"agyproxy\s*\[(.*?)\]", requirement):
-                for extra in extras[1].split(","):
-                    yield from _requirements(metadata.distribution("agyproxy"), extra.strip())
+            if _name_of(requirement) == "agyproxy":
+                for extra in requirement.extras:
+                    yield from _requirements(metadata.distribution("agyproxy"), extra)
 
 
-def _requirements(distribution: metadata.Distribution, extra: str | None = None) -> Iterable[str]:
-    """Those of one extra, or else those that always apply."""
-    for requirement in distribution.requires or ():
-        marker = re.search(r"""\s*(?:;|\band)\s*extra\s*==\s*["'](.*?)["']""", requirement)
-        if (marker and marker[1]) == extra:
-            yield requirement.replace(marker[0], "") if marker else requirement
+def _requirements(distribution: metadata.Distribution, extra: str = "") -> Iterator[Requirement]:
+    """Those that apply on this machine, with or without an extra."""
+    for text in distribution.requires or ():
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            raise UserError(f"{distribution.name} has an invalid requirement: {text!r}.") from None
+        if requirement.marker is None or requirement.marker.evaluate({"extra": extra}):
+            # The installer knows of no extra, and would skip what still named one.
+            requirement.marker = None
+            yield requirement
 
 
-def _name(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+def _is_ours_from_an_index(spec: str) -> bool:
+    """Whether pip would look up one of our names on an index, given this argument."""
+    try:
+        requirement = Requirement(spec)
+    except InvalidRequirement:
+        return False  # A path or a URL.
+    return not requirement.url and _name_of(requirement) in _our_names()
 
 
-def _name_of(distribution: metadata.Distribution) -> str:
-    return _name(distribution.name or "")
+def _name_of(package: metadata.Distribution | Requirement) -> str:
+    return canonicalize_name(package.name or "")
 
 
 def _our_names() -> set[str]:

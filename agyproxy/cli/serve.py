@@ -12,7 +12,7 @@ from agyproxy.cli._running import run
 from agyproxy.cli._settings import agent_command
 from agyproxy.errors import UserError
 from agyproxy.remote import credentials
-from agyproxy.remote.division import describe
+from agyproxy.remote.fix_placement import describe
 from agyproxy.remote.handshake import Hello
 from agyproxy.remote.server import Limits, Server
 from agyproxy.settings import Settings

@@ -6,12 +6,12 @@ import os
 import shutil
 import stat
 import sys
-import tempfile
 from pathlib import Path
 
 import attrs
 
 from agyproxy.errors import UserError
+from agyproxy.paths import writing_whole
 
 _MAX_MIB = 8
 
@@ -74,17 +74,12 @@ class Change:
 def _replace(path: Path, text: str, like: Path) -> None:
     """Write `path` whole or not at all, with the mode and owner of `like`, else privately."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(descriptor, "wb") as stream:
-            stream.write(text.encode("utf-8", "surrogateescape"))
-            stream.flush()
-            os.fsync(descriptor)
+    with writing_whole(path) as draft:
+        draft.write(text.encode("utf-8", "surrogateescape"))
+        draft.flush()
+        os.fsync(draft.fileno())
         if like.exists():
             if sys.platform != "win32":
                 with contextlib.suppress(PermissionError):
-                    os.chown(draft, like.stat().st_uid, like.stat().st_gid)
-            shutil.copymode(like, draft)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+                    os.chown(draft.name, like.stat().st_uid, like.stat().st_gid)
+            shutil.copymode(like, draft.name)

@@ -20,7 +20,7 @@ from agyproxy.acp.supervisor import Exit
 from agyproxy.bus import Forward, Timer, on, open_background
 from agyproxy.errors import UserError
 from agyproxy.remote.dialer import Dialed, Dialer, Refused
-from agyproxy.remote.division import Division
+from agyproxy.remote.fix_placement import FixPlacement
 from agyproxy.remote.handshake import Hello, Welcome
 from agyproxy.remote.streams import PlainStream, RemoteStream, ResumableStream
 from agyproxy.settings import Settings
@@ -49,11 +49,11 @@ async def remote_proxy(
         hello = Hello(model=settings.general.model, effort=settings.general.effort)
         socket = await dialer.dial(nursery, hello)
         welcome = socket.welcome()
-        division = Division.between(settings, welcome.fixes if welcome else {})
-        if names := ", ".join(sorted(division.left_out)):
+        placement = FixPlacement.between(settings, welcome.fixes if welcome else {})
+        if names := ", ".join(sorted(placement.left_out)):
             log.info("Left to the server, with its settings: %s.", names)
-        remote = Remote(dialer, hello, nursery, division, socket)
-        yield division.local_settings.proxy(
+        remote = Remote(dialer, hello, nursery, placement, socket)
+        yield placement.local_settings.proxy(
             remote,
             launch=lambda: Launch(("remote",), remote=True),
             spawn=remote.spawn,
@@ -95,10 +95,15 @@ class Remote(Middleware):
     place = Place.AGENT
 
     def __init__(
-        self, dialer: Dialer, hello: Hello, nursery: trio.Nursery, division: Division, first: Dialed
+        self,
+        dialer: Dialer,
+        hello: Hello,
+        nursery: trio.Nursery,
+        placement: FixPlacement,
+        first: Dialed,
     ) -> None:
         self._dialer, self._hello, self._nursery = dialer, hello, nursery
-        self._division = division
+        self._placement = placement
         self._first: Dialed | None = first
         self._stream: RemoteStream | None = None
         self._last_problem = ""
@@ -124,7 +129,7 @@ class Remote(Middleware):
             else:
                 self._stream = PlainStream()
                 nursery.start_soon(self._stream.carry, socket)
-            self._division.check(welcome.fixes if welcome else {})
+            self._placement.check(welcome.fixes if welcome else {})
             yield _Agent(self._stream, _NoLog())
 
     async def _stay_linked(self, stream: ResumableStream, socket: Dialed, hello: Hello) -> None:

@@ -1,11 +1,9 @@
 """The bearer token, and certificates."""
 
-import contextlib
 import os
 import secrets
 import ssl
 import sys
-import tempfile
 from pathlib import Path
 
 from agyproxy import paths
@@ -30,25 +28,16 @@ def own_token() -> tuple[str, Path]:
     path = paths.state_dir() / "token"
     try:
         if not path.exists():
-            _create(path, _PREFIX + secrets.token_urlsafe(32))
+            paths.private_dir(path.parent)
+            # Another server may be making its own at this moment. The first one stands.
+            with paths.writing_whole(path, replace=False) as file:
+                file.write(f"{_PREFIX}{secrets.token_urlsafe(32)}\n".encode())
         shared = sys.platform != "win32" and path.stat().st_mode & 0o077
     except OSError as error:
         raise UserError(f"Can't keep a token in {path}: {error.strerror}.") from None
     if shared:
         raise UserError(f"Other users have access to {path}. Delete it to get a new token.")
     return _read_token(path), path
-
-
-def _create(path: Path, token: str) -> None:
-    """The file is private from the start, appears whole, and never replaces another server's."""
-    descriptor, draft = tempfile.mkstemp(dir=paths.private_dir(path.parent))
-    try:
-        with open(descriptor, "w") as file:
-            print(token, file=file)
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, path)
-    finally:
-        os.unlink(draft)
 
 
 def _read_token(path: Path) -> str:

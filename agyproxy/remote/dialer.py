@@ -69,7 +69,7 @@ class Dialer:
         address, opened, rejection = self.address, False, None
         tcp = await trio.open_tcp_stream(address.host, address.port)
         with tcp.socket:
-            wire = _Wire(await self._secured(tcp), self.ping * MISSED_PINGS)
+            wire = _WatchedStream(await self._secured(tcp), self.ping * MISSED_PINGS)
             try:
                 async with trio.open_nursery() as nursery:
                     wire.scope = nursery.cancel_scope
@@ -153,7 +153,7 @@ class Dialed:
         self._scope.cancel()
 
 
-class _Wire(trio.abc.Stream):
+class _WatchedStream(trio.abc.Stream):
     """Cancels `scope` when the stream ends or falls silent.
 
     trio-websocket would wait for ever for the end of a handshake that was cut short.

@@ -28,17 +28,17 @@ log = logging.getLogger("agyproxy")
 MAX_HANDSHAKES = 128
 
 
-class Caller(Exchange):
+class HttpRequest(Exchange):
     """A request. Once it is accepted, a `Socket`."""
 
-    def __init__(self, scope: Any, receive: Any, send: Any, line: "_Line") -> None:
+    def __init__(self, scope: Any, receive: Any, send: Any, connection: "_Connection") -> None:
         super().__init__(scope, receive, send, max_body=0)
-        self._line = line
+        self._connection = connection
 
     async def accept(self, headers: Headers) -> "_Accepted":
-        self._line.settle()
+        self._connection.settle()
         await self.send({"type": "websocket.accept", "headers": list(headers)})
-        return _Accepted(self, self._line.abort)
+        return _Accepted(self, self._connection.abort)
 
 
 class _Accepted:
@@ -63,10 +63,10 @@ class _Accepted:
         self._abort()
 
 
-class _Line:
+class _Connection:
     """One TCP connection. It is dropped if it doesn't `settle` in time."""
 
-    def __init__(self, unsettled: dict["_Line", None], seconds: float) -> None:
+    def __init__(self, unsettled: dict["_Connection", None], seconds: float) -> None:
         self.scope = trio.CancelScope(deadline=trio.current_time() + seconds)
         self._unsettled = unsettled
         if len(unsettled) >= MAX_HANDSHAKES:
@@ -83,11 +83,11 @@ class _Line:
 
 
 class Listener:
-    """`handle` accepts a caller, responds, or raises `HttpError`."""
+    """`handle` accepts a request, responds, or raises `HttpError`."""
 
     def __init__(
         self,
-        handle: Callable[[Caller], Awaitable[None]],
+        handle: Callable[[HttpRequest], Awaitable[None]],
         tls: ssl.SSLContext | None,
         *,
         handshake: float,
@@ -95,7 +95,7 @@ class Listener:
         message_bytes: int,
     ) -> None:
         self._handle, self._tls, self._handshake = handle, tls, handshake
-        self._unsettled: dict[_Line, None] = {}
+        self._unsettled: dict[_Connection, None] = {}
         config = self._config = hypercorn.Config()
         config.errorlog = logging.getLogger("agyproxy.http")
         config.include_server_header = False
@@ -108,34 +108,34 @@ class Listener:
         await trio.serve_listeners(self._serve_one, sockets)
 
     async def _serve_one(self, stream: trio.SocketStream) -> None:
-        line = _Line(self._unsettled, self._handshake)
+        connection = _Connection(self._unsettled, self._handshake)
         async with open_background() as nursery:
-            nursery.start_soon(self._speak_http, stream, line)
+            nursery.start_soon(self._speak_http, stream, connection)
             try:
-                with line.scope:
+                with connection.scope:
                     await trio.sleep_forever()
             finally:
-                line.abort()
+                connection.abort()
                 stream.socket.close()
 
-    async def _speak_http(self, tcp: trio.SocketStream, line: _Line) -> None:
+    async def _speak_http(self, tcp: trio.SocketStream, connection: _Connection) -> None:
         stream: Any = tcp
         if self._tls:
             stream = trio.SSLStream(tcp, self._tls, server_side=True, https_compatible=True)
-        app = ASGIWrapper(functools.partial(self._app, line))
+        app = ASGIWrapper(functools.partial(self._app, connection))
         try:
             await TCPServer(app, self._config, WorkerContext(None), {}, stream).run()
         except Exception as error:
-            # One caller's nonsense must not end the others' work. The text might quote a header.
+            # One client's nonsense must not end the others' work. The text might quote a header.
             log.debug("Dropped a socket after %s.", type(error).__name__)
-        line.abort()
+        connection.abort()
 
-    async def _app(self, line: _Line, scope: Any, receive: Any, send: Any) -> None:
-        caller = Caller(scope, receive, send, line)
+    async def _app(self, connection: _Connection, scope: Any, receive: Any, send: Any) -> None:
+        request = HttpRequest(scope, receive, send, connection)
         try:
             if scope["http_version"] != "1.1":
                 raise HttpError(505, "This server speaks HTTP/1.1.")
-            await self._handle(caller)
+            await self._handle(request)
         except HttpError as error:
             headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"connection", b"close")]
-            await caller.respond(error.status, error.text.encode(), [*headers, *error.headers])
+            await request.respond(error.status, error.text.encode(), [*headers, *error.headers])

@@ -14,7 +14,7 @@ from agyproxy.bus import open_background
 from agyproxy.bus.frames import MAX_LINE_BYTES
 from agyproxy.errors import UserError
 from agyproxy.remote.handshake import PATH, PING_SECONDS, Address, Hello, Welcome, connection_id
-from agyproxy.remote.listener import Caller, Listener
+from agyproxy.remote.listener import HttpRequest, Listener
 from agyproxy.remote.streams import (
     BUFFER_BYTES,
     GRACE_SECONDS,
@@ -128,13 +128,13 @@ class Server:
                 nursery.start_soon(connection.stream.close, _SHUTTING_DOWN)
                 nursery.start_soon(connection.over.wait)
 
-    async def _answer(self, caller: Caller) -> None:
-        hello = self._admit(caller)
-        if caller.method == "DELETE" and hello and hello.key:
+    async def _answer(self, request: HttpRequest) -> None:
+        hello = self._admit(request)
+        if request.method == "DELETE" and hello and hello.key:
             self._find(hello.key).stream.fail(_CLIENT_LEFT)
-            await caller.respond(202, headers=[(b"connection", b"close")])
+            await request.respond(202, headers=[(b"connection", b"close")])
             return
-        if caller.scope["type"] != "websocket":
+        if request.scope["type"] != "websocket":
             raise HttpError(426, "Open a WebSocket here.", [(b"upgrade", b"websocket")])
         if hello and hello.key:
             key, connection = hello.key, self._find(hello.key)
@@ -150,23 +150,23 @@ class Server:
             limits = self._limits
             headers.append(Welcome(key, limits.grace, limits.ping, self._fixes).to_header())
         try:
-            await connection.stream.carry(await caller.accept(headers))
+            await connection.stream.carry(await request.accept(headers))
         finally:
             if not hello:
                 connection.stream.fail(_CLIENT_LEFT)
 
-    def _admit(self, caller: Caller) -> Hello | None:
-        origin, host = caller.header("origin"), caller.header("host")
+    def _admit(self, request: HttpRequest) -> Hello | None:
+        origin, host = request.header("origin"), request.header("host")
         # Some clients that aren't browsers name the server itself.
         if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
             raise HttpError(403, "This server takes no requests from web pages.")
-        if not caller.has_bearer(self._token):
+        if not request.has_bearer(self._token):
             challenge = (b"www-authenticate", b"Bearer")
             raise HttpError(401, "The bearer token is missing or wrong.", [challenge])
-        if caller.path != PATH:
+        if request.path != PATH:
             raise HttpError(404, f"The agent is at {PATH}.")
         try:
-            return Hello.parse(value) if (value := caller.header(Hello.name)) else None
+            return Hello.parse(value) if (value := request.header(Hello.name)) else None
         except UserError as error:
             raise HttpError(400, str(error)) from None
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import trio
 
-from agyproxy.bus import Lines
+from agyproxy.bus import Lines, parse_bool
 
 #: Lines are dropped while this many bytes are waiting. An editor may never read stderr.
 MAX_WAITING_BYTES = 16 * 2**20
@@ -70,6 +70,6 @@ def log_to_stderr() -> StderrLog:
     handler = next((each for each in log.handlers if isinstance(each, StderrLog)), None)
     if handler is None:
         log.addHandler(handler := StderrLog())
-    tracing = os.environ.get("AGYPROXY_TRACE", "").lower() in ("1", "true", "yes", "on")
+    tracing = parse_bool(os.environ.get("AGYPROXY_TRACE", ""), default=False)
     log.setLevel(logging.DEBUG if tracing else logging.INFO)
     return handler

@@ -14,8 +14,8 @@ from agyproxy.remote.handshake import Address, Hello
 from agyproxy.remote.server import Limits, Server
 from agyproxy.settings import General, Settings
 from agyproxy.testing import Editor, ScriptedAgent
-from agyproxy.testing.pipes import Pipe, stream_pair
 from agyproxy.transports.launch import Launch
+from agyproxy.transports.memory import Pipe, stream_pair
 
 TOKEN = "a-token-for-these-tests"
 NO_FIXES = Settings(General(only=()))

@@ -50,8 +50,8 @@ def _check(folder: Path) -> None:
         raise UserError(f"The state folder {folder} {reason}.")
 
 
-def _open(path: Path | str, flags: int = os.O_RDWR | os.O_CREAT) -> int:
-    return os.open(path, flags, 0o600)
+def _open(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
 @contextlib.contextmanager
@@ -101,9 +101,9 @@ class Ledger:
                 self._write(after)
 
     def _write(self, queue: object) -> None:
-        with open(draft := self._folder / "queue.new", "w", opener=_open) as file:
-            file.write(json.dumps({"format": FORMAT, "written_at": now(), "queue": queue}))
-        draft.replace(self._file)
+        stored = {"format": FORMAT, "written_at": now(), "queue": queue}
+        with paths.writing_whole(self._file) as file:
+            file.write(json.dumps(stored).encode())
 
     @contextlib.asynccontextmanager
     async def _exclusively(self) -> AsyncIterator[None]:

@@ -202,7 +202,7 @@ def _terminal_method(editor: Initialize) -> JSON | None:
         return None
     # After `--`, an appended argument would be the agent's.
     if editor.supports("auth", "terminal") and "--" not in arguments:
-        method |= {"type": "terminal", "args": ["--login"]}
+        method |= {"type": "terminal", "args": ["login"]}
     if editor.supports("_meta", "terminal-auth"):
         command = {"command": sys.executable, "args": ["-P", "-m", "agyproxy", "login", *arguments]}
         method["_meta"] = {"terminal-auth": {"label": "agyproxy login", **command}}

@@ -161,7 +161,7 @@ async def test_terminal_authentication_is_offered_where_the_editor_has_it(monkey
     capabilities = {"auth": {"terminal": True}, "_meta": {"terminal-auth": True}}
     async with simulate(Login(), capabilities=capabilities) as editor:
         method = editor.handshake["authMethods"][-1]
-        assert (method["type"], method["args"]) == ("terminal", ["--login"])
+        assert (method["type"], method["args"]) == ("terminal", ["login"])
         assert method["_meta"]["terminal-auth"]["args"][-3:] == ["login", "--channel", "kernel"]
         await editor.request("authenticate", {"methodId": method["id"]})
         assert editor.agent.requests("authenticate") == []

@@ -53,6 +53,11 @@ def test_an_expired_sign_in_is_renewed_with_its_saved_method():
     assert (status, output.splitlines()[-1]) == (0, "Signed in.")
 
 
+def test_the_command_may_follow_the_flags_that_an_editor_starts_us_with():
+    done = finished(command("--without", "login", "login", "--method", "gemini-api-key"))
+    assert done.stdout == "Signed in.\n"
+
+
 def test_a_method_by_name():
     assert "nearest is 'gemini-api-key'" in finished(command("login", "--method", "api-key")).stderr
     done = finished(command("login", "--method", "gemini-api-key"))

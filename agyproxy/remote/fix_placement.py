@@ -29,7 +29,9 @@ def _digest(middleware: Middleware) -> str:
 
 
 @attrs.frozen
-class Division:
+class FixPlacement:
+    """Which of a client's fixes are left to its server."""
+
     _settings: Settings
     #: The fixes that are enabled here, and left to the server.
     left_out: frozenset[str]

@@ -6,7 +6,7 @@ import pytest
 from agyproxy import Middleware, option
 from agyproxy.bus import loading
 from agyproxy.errors import UserError
-from agyproxy.remote.division import Division, describe
+from agyproxy.remote.fix_placement import FixPlacement, describe
 from agyproxy.settings import General, Settings
 from tests.remote.rig import connected, hosting
 
@@ -38,7 +38,7 @@ def settings(deny=None, **general):
 
 
 def run_here(ours, theirs):
-    local = Division.between(ours, describe(theirs)).local_settings
+    local = FixPlacement.between(ours, describe(theirs)).local_settings
     return {each.name for each in local.middleware()} - {"recovery"}
 
 
@@ -75,10 +75,10 @@ def test_a_loaded_file_runs_here_unless_the_server_has_it_and_its_guards_always_
     ("now", "changed"), [({"without": ["fence"]}, "fence"), ({"deny": "web"}, "fence")]
 )
 def test_a_server_that_comes_back_without_our_guard_is_refused(now, changed):
-    division = Division.between(settings("shell"), describe(settings("shell")))
-    division.check(describe(settings("shell")))
+    placement = FixPlacement.between(settings("shell"), describe(settings("shell")))
+    placement.check(describe(settings("shell")))
     with pytest.raises(UserError, match=rf"fixes have changed \({changed}\)"):
-        division.check(describe(settings(**now)))
+        placement.check(describe(settings(**now)))
 
 
 @pytest.mark.parametrize(
