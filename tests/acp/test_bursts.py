@@ -2,6 +2,7 @@
 
 import json
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,3 +80,31 @@ async def test_a_replay_is_never_joined():
         agent.say("One message.", "Another.")
         await editor.idle()
     assert fix.texts == ["One message.", "Another."]
+
+
+@pytest.mark.parametrize("id_first", [True, False])
+@on_mock_clock
+async def test_chunks_of_different_messages_are_not_joined(id_first):
+    def play(agent):
+        for id, text in [("m1", "a"), ("m1", "b"), ("m2", "c"), ("m2", "d")]:
+            members = [("messageId", id), ("content", {"type": "text", "text": text})]
+            agent.update("agent_message_chunk", **dict(members if id_first else members[::-1]))
+
+    await turn_with(fix := SeesBursts(), play=play)
+    assert fix.texts == ["ab", "cd"]
+
+
+@pytest.mark.parametrize("id", ["m2", None])
+@on_mock_clock
+async def test_a_handler_can_change_the_message_id(id):
+    class Renames(Middleware):
+        @on
+        def chunk(self, chunk: AgentMessageChunk) -> AgentMessageChunk:
+            assert chunk.message_id == "m1"
+            return attrs.evolve(chunk, message_id=id)
+
+    def play(agent):
+        agent.update("agent_message_chunk", content={"type": "text", "text": "a"}, messageId="m1")
+
+    [update] = (await turn_with(Renames(), play=play)).seen().updates
+    assert (update.get("messageId"), update["content"]["text"]) == (id, "a")

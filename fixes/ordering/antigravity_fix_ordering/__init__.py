@@ -25,18 +25,19 @@ _BETWEEN_SENTENCES = ("\n", ". ", "! ", "? ")
 
 
 @attrs.define(eq=False, repr=False)
-class _Speech:
-    """A turn's text. Only a subagent's calls can come in the middle of it."""
+class _Sentence:
+    """Where a turn's text stands. Only a subagent's calls can come in the middle of a sentence."""
 
     has_subagent: bool = False
     last_text: str = "\n"
+    message_id: str | None = None
     pause: Timer | None = None
 
 
 class Ordering(KernelFix):
     """Send early updates after the new session's id, and keep tool calls out of sentences."""
 
-    place = Place.EDITOR
+    place = Place.EDITOR + 1
 
     @attrs.frozen
     class Options:
@@ -80,42 +81,43 @@ class Ordering(KernelFix):
     def update(self, update: Update) -> Update | list[Notification] | None:
         session = self.session(update)
         if turn := session.turn:
-            speech = turn.state(_Speech)
+            sentence = turn.state(_Sentence)
             if isinstance(update, ToolUpdate):
-                return self._tool(update, speech)
-            if speech.has_subagent and isinstance(update, AgentMessageChunk) and update.text:
-                return self._text(update, speech)
+                return self._tool(update, sentence)
+            if sentence.has_subagent and isinstance(update, AgentMessageChunk) and update.text:
+                return self._text(update, sentence)
         elif self._being_created and session.id not in self._known_to_editor:
             self._early.add(session.id)
             self.hold(update, at_most=_SECONDS_TO_HOLD_EARLY_UPDATES)
             return None
         return update
 
-    def _tool(self, update: ToolUpdate, speech: _Speech) -> Update | None:
-        interrupts = isinstance(update, ToolCall) and not speech.last_text.endswith(
+    def _tool(self, update: ToolUpdate, sentence: _Sentence) -> Update | None:
+        interrupts = isinstance(update, ToolCall) and not sentence.last_text.endswith(
             _BETWEEN_SENTENCES
         )
-        speech.has_subagent |= _starts_subagent(update)
+        sentence.has_subagent |= _starts_subagent(update)
         if interrupts or self.held(update.session_id):
             self.hold(update, at_most=self.options.max_hold)
             return None
         return update
 
-    def _text(self, chunk: AgentMessageChunk, speech: _Speech) -> list[Notification]:
-        if speech.last_text.endswith((".", "!", "?")) and chunk.text[0].isspace():
+    def _text(self, chunk: AgentMessageChunk, sentence: _Sentence) -> list[Notification]:
+        after_full_stop = sentence.last_text.endswith((".", "!", "?")) and chunk.text[0].isspace()
+        if after_full_stop or chunk.message_id != sentence.message_id:
             self.release(chunk.session_id)
-        speech.last_text = chunk.text
-        if speech.pause:
-            speech.pause.cancel()
+        sentence.last_text, sentence.message_id = chunk.text, chunk.message_id
+        if sentence.pause:
+            sentence.pause.cancel()
         if chunk.text.endswith(_BETWEEN_SENTENCES):
             return [chunk, *self.take(chunk.session_id)]
-        speech.pause = self.call_later(
-            self.options.pause, lambda: self._paused(chunk.session_id, speech)
+        sentence.pause = self.call_later(
+            self.options.pause, lambda: self._paused(chunk.session_id, sentence)
         )
         return [chunk]
 
-    def _paused(self, session_id: str, speech: _Speech) -> None:
-        speech.last_text = "\n"
+    def _paused(self, session_id: str, sentence: _Sentence) -> None:
+        sentence.last_text = "\n"
         self.release(session_id)
 
 

@@ -102,3 +102,12 @@ async def test_other_sessions_go_on_while_one_is_created():
         agent.refuse(request, "No.")
         await editor.idle()
         assert editor.seen("s9").text == "unknown"
+
+
+@on_mock_clock
+async def test_a_tool_call_does_not_move_behind_the_next_message():
+    async with simulate(Ordering(), agent=ScriptedAgent("antigravity-acp")) as editor:
+        agent = await interrupt_a_sentence(editor)
+        agent.update("agent_message_chunk", content={"type": "text", "text": "New"}, messageId="m2")
+        await editor.idle()
+        assert kinds(editor.received[-2:]) == ["tool_call", "agent_message_chunk"]

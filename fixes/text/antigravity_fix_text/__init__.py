@@ -5,6 +5,7 @@ import attrs
 from agyproxy import (
     AgentMessageChunk,
     AgentThoughtChunk,
+    CommandReply,
     Forward,
     LoadSession,
     Notice,
@@ -26,11 +27,14 @@ from antigravity_fix_text.filter import TextFilter
 
 __all__ = ["Text", "TextFilter"]
 
+#: How many of a turn's messages can still be continued with their open code fences remembered.
+_MAX_MESSAGES = 64
+
 
 @attrs.define(eq=False, repr=False)
-class _Speech:
-    #: One for the reply and one for the thoughts.
-    filters: dict[type[TextChunk], TextFilter] = attrs.Factory(dict)
+class _Filters:
+    #: One for each message: by its kind, reply or thought, and its id.
+    by_message: dict[tuple[type[TextChunk], str | None], TextFilter] = attrs.Factory(dict)
     #: The latest chunk, if its filter is undecided about the end of it.
     unfinished: TextChunk | None = None
     pause: Timer | None = None
@@ -39,8 +43,8 @@ class _Speech:
 class Text(KernelFix):
     """Remove echoed system messages, spell out simple LaTeX, and quote Mermaid labels."""
 
-    place = Place.EDITOR
-    after = ("logs",)
+    place = Place.EDITOR + 1
+    # A tool call forces held text out, so it should come here only once its sentence has ended.
     before = ("ordering",)
 
     @attrs.frozen
@@ -53,36 +57,42 @@ class Text(KernelFix):
 
     @on
     def clean(self, chunk: AgentMessageChunk | AgentThoughtChunk) -> TextChunk | None:
-        speech, kind = self.session(chunk.session_id).state(_Speech), type(chunk)
-        if speech.unfinished:
-            if type(speech.unfinished) is kind:
-                self._stop_waiting(speech)
+        state = self.session(chunk.session_id).state(_Filters)
+        if isinstance(chunk, CommandReply):
+            self._flush(state)
+            return chunk
+        message = type(chunk), chunk.message_id
+        if last := state.unfinished:
+            if (type(last), last.message_id) == message:
+                self._stop_waiting(state)
             else:
-                self._flush(speech)
-        text_filter = speech.filters.get(kind)
+                self._flush(state)
+        text_filter = state.by_message.get(message)
         if text_filter is None:
+            if len(state.by_message) >= _MAX_MESSAGES:
+                del state.by_message[next(iter(state.by_message))]
             text_filter = TextFilter(latex=self.options.latex, mermaid=self.options.mermaid)
-            speech.filters[kind] = text_filter
+            state.by_message[message] = text_filter
         text = text_filter.feed(chunk.text)
         if text_filter.undecided:
-            self._wait_for_more(speech, chunk)
+            self._wait_for_more(state, chunk)
         if text == chunk.text:
             return chunk
         return chunk.with_text(text) if text else None
 
     @on
-    def make_way(self, update: ToolCall | Notice) -> None:
-        self._flush(self.session(update).state(_Speech))
+    def flush_before(self, update: ToolCall | Notice) -> None:
+        self._flush(self.session(update).state(_Filters))
 
     @on
     def next_replayed_turn(self, chunk: UserMessageChunk) -> None:
-        self._end(self.session(chunk).state(_Speech))
+        self._end(self.session(chunk).state(_Filters))
 
     @on
     async def permission(
         self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
     ) -> PermissionResult:
-        self._flush(self.session(request).state(_Speech))
+        self._flush(self.session(request).state(_Filters))
         return await forward(request)
 
     @on
@@ -93,31 +103,31 @@ class Text(KernelFix):
             turn = self.turn
             # A prompt that was answered from a queue must not disturb the turn that is running.
             if turn.prompts_sent or not turn.session.turn:
-                self._end(turn.session.state(_Speech))
+                self._end(turn.session.state(_Filters))
 
     @on
     async def load(
         self, request: LoadSession, forward: Forward[LoadSession, OpenSessionResult]
     ) -> OpenSessionResult:
         result = await forward(request)
-        self._end(self.session(request).state(_Speech))
+        self._end(self.session(request).state(_Filters))
         return result
 
-    def _wait_for_more(self, speech: _Speech, chunk: TextChunk) -> None:
-        speech.unfinished = chunk
-        speech.pause = self.call_later(self.options.pause, lambda: self._flush(speech))
+    def _wait_for_more(self, state: _Filters, chunk: TextChunk) -> None:
+        state.unfinished = chunk
+        state.pause = self.call_later(self.options.pause, lambda: self._flush(state))
 
-    def _stop_waiting(self, speech: _Speech) -> None:
-        if speech.pause:
-            speech.pause.cancel()
-        speech.unfinished = speech.pause = None
+    def _stop_waiting(self, state: _Filters) -> None:
+        if state.pause:
+            state.pause.cancel()
+        state.unfinished = state.pause = None
 
-    def _flush(self, speech: _Speech) -> None:
-        if chunk := speech.unfinished:
-            self._stop_waiting(speech)
-            if text := speech.filters[type(chunk)].flush():
+    def _flush(self, state: _Filters) -> None:
+        if chunk := state.unfinished:
+            self._stop_waiting(state)
+            if text := state.by_message[type(chunk), chunk.message_id].flush():
                 self.send(chunk.with_text(text))
 
-    def _end(self, speech: _Speech) -> None:
-        self._flush(speech)
-        speech.filters.clear()
+    def _end(self, state: _Filters) -> None:
+        self._flush(state)
+        state.by_message.clear()

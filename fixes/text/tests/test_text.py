@@ -1,6 +1,9 @@
+import itertools
+
 import pytest
 import trio
 
+from agyproxy import SlashCommands, slash_command
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from agyproxy.testing.kernel import read_recording
 from antigravity_fix_text import Text
@@ -110,3 +113,51 @@ async def test_other_agents_and_options(fix, name):
         agent.say(text)
         agent.end_turn(prompt)
         assert (await reply).text == text
+
+
+async def messages_after(*chunks):
+    """The text of each message that the editor got, given the agent's (id, text) chunks."""
+    async with simulate(Text(), agent=(agent := ScriptedAgent("antigravity-acp"))) as editor:
+        reply = editor.prompt("Go.")
+        prompt = await agent.next("session/prompt")
+        for id, text in chunks:
+            named = {"messageId": id} if id else {}
+            agent.update("agent_message_chunk", content={"type": "text", "text": text}, **named)
+        agent.end_turn(prompt)
+        updates = (await reply).updates
+    runs = itertools.groupby(updates, lambda update: update.get("messageId"))
+    return [(id, "".join(each["content"]["text"] for each in run)) for id, run in runs]
+
+
+@pytest.mark.parametrize("ids", [("m1", "m2"), (None, "m2"), ("m1", None)])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("It is $5", " or so."),
+        ("So $a \\l", "e b$."),
+        ("<SYSTEM_MESSAGE>\nOpen", "Kept.</SYSTEM_MESSAGE>"),
+        ("```mermaid\ngraph TD\na[f(", "x)]\n```"),
+    ],
+)
+@on_mock_clock
+async def test_text_stays_in_its_message(ids, texts):
+    chunks = list(zip(ids, texts, strict=True))
+    assert await messages_after(*chunks) == chunks
+
+
+@on_mock_clock
+async def test_each_message_has_its_own_code_fences():
+    code, formula = "```\n", "$\\pi$"
+    shown = await messages_after(("m1", code), ("m2", "$\\p"), ("m2", "i$"), ("m1", formula))
+    assert shown == [("m1", code), ("m2", "π"), ("m1", formula)]
+
+
+@on_mock_clock
+async def test_a_commands_reply_is_neither_changed_nor_held():
+    class Price(SlashCommands):
+        @slash_command("Say the price")
+        async def price(self, request, argument):
+            return "$\\pi$ is $5"
+
+    async with simulate(Text(), Price()) as editor:
+        assert (await editor.prompt("/price")).text == "$\\pi$ is $5"
