@@ -22,7 +22,8 @@ class RedactSecrets(Middleware):
 
     # If this fails, the prompt must not go on as it was.
     guard = True
-    # Ahead of everything that queues, stores or resends a prompt.
+    # Ahead of everything that queues, stores or resends a prompt. What a slash command sends on
+    # passes here too.
     place = Place.EDITOR
 
     @attrs.frozen

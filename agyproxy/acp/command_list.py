@@ -22,7 +22,7 @@ from agyproxy.acp.parts import AvailableCommand
 from agyproxy.acp.requests import EDITOR, OpenSession, OpenSessionResult, Prompt, PromptResult
 from agyproxy.acp.updates import AvailableCommandsUpdate
 from agyproxy.acp.view import Session
-from agyproxy.bus import Forward, on
+from agyproxy.bus import Forward, MiddlewareError, on
 
 #: These editors can miss a list that comes right after the answer that opens the session, so they
 #: get it again this many seconds later.
@@ -95,11 +95,13 @@ class CommandList(CoreStage):
 
     async def refresh(self, owner: SlashCommands, session: Session) -> None:
         found = list(await owner.find_commands(session))
-        # Encoding now keeps what is no command out of the list, and makes it the owner's fault.
-        _ = AvailableCommandsUpdate(session_id=session.id, available_commands=found).frame
+        if not all(isinstance(each, AvailableCommand) for each in found):
+            raise MiddlewareError(
+                f"{type(owner).__name__}.find_commands must return AvailableCommand objects"
+            )
         listing = session.state(_Listing)
         before = self._merged(listing)
-        listing.found[owner] = [each for each in found if each.name]
+        listing.found[owner] = found
         if listing.editor_is_ready and self._merged(listing) != before:
             self._send_list(session, even_if_empty=True)
 
