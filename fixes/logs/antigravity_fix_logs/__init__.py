@@ -19,7 +19,7 @@ class Logs(Middleware):
     """Keep conversation text and routine lines out of the editor's log."""
 
     # Other fixes read these lines, so they are dropped last.
-    place = Place.EDITOR
+    place = Place.EDITOR + 1
 
     @attrs.frozen
     class Options:

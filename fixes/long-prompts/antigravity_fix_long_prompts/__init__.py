@@ -2,7 +2,7 @@
 
 import attrs
 
-from agyproxy import Forward, Place, Prompt, PromptResult, RpcError, on, option
+from agyproxy import ErrorKind, Forward, Place, Prompt, PromptResult, RpcError, on, option
 from agyproxy.antigravity import KernelFix, gemini_home
 from antigravity_fix_long_prompts.blocks import size_of
 
@@ -10,8 +10,7 @@ from antigravity_fix_long_prompts.blocks import size_of
 class LongPrompts(KernelFix):
     """Move what the kernel would drop of a long prompt to a file that the model can read."""
 
-    place = Place.AGENT
-    before = ("login", "startup")
+    place = Place.AGENT - 1
 
     @attrs.frozen
     class Options:
@@ -44,7 +43,7 @@ class LongPrompts(KernelFix):
             raise RpcError(
                 f"This message was not sent: it is over Antigravity's limit of {limit:,} bytes, "
                 f"and the rest could not be saved to a file ({error}).",
-                data={"kind": "prompt_too_long"},
+                data={"kind": ErrorKind.PROMPT_TOO_LONG},
             ) from error
         self.tell(
             request.session_id,

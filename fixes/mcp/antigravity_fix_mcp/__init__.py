@@ -25,7 +25,7 @@ from agyproxy.antigravity import is_cli, is_kernel
 
 if TYPE_CHECKING:
     from antigravity_fix_mcp.gateway import Gateway, Route
-    from antigravity_fix_mcp.relay import Call
+    from antigravity_fix_mcp.relay import ToolRun
 
 __all__ = ["WAIT_TOOL", "Mcp"]
 
@@ -39,15 +39,15 @@ class _Servers:
     def __init__(self) -> None:
         self.routes: list[Route] = []
         #: By tool call id: calls that the kernel is about to take for finished.
-        self.unfinished: dict[str, Call] = {}
+        self.unfinished: dict[str, ToolRun] = {}
 
 
 class Mcp(Middleware):
     """Make local MCP servers work, old and slow ones too."""
 
-    place = Place.SESSION
-    # These judge or add servers by the entries that the editor wrote.
-    after = ("modes", "tool-policy", "skills")
+    place = Place.SESSION + 1
+    # These judge servers by the entries that the editor wrote, which this fix rewrites.
+    after = ("modes", "tool-policy")
 
     @attrs.frozen
     class Options:
@@ -86,7 +86,9 @@ class Mcp(Middleware):
         self._close(session.state(_Servers).routes, keeping=routes)
         session.state(_Servers).routes = routes
         for route in routes:
-            route.relay.on_unfinished = functools.partial(self._goes_on, session, route.name)
+            route.relay.on_unfinished = functools.partial(
+                self._note_unfinished, session, route.name
+            )
         return result
 
     def _rerouted(self, entry: JSON, known: "list[Route]", routes: "list[Route]") -> JSON:
@@ -124,12 +126,12 @@ class Mcp(Middleware):
     @on
     def cancel_calls(self, cancel: Cancel) -> None:
         session = self.session(cancel)
-        # Other middleware stops the kernel's run, but not the turn, to steer it.
+        # Middleware can stop an attempt and go on with the turn, which may still want the results.
         if session.turn is None or session.turn.cancelled:
             for route in session.state(_Servers).routes:
                 route.relay.cancel()
 
-    def _goes_on(self, session: Session, server: str, call: "Call") -> None:
+    def _note_unfinished(self, session: Session, server: str, call: "ToolRun") -> None:
         unfinished = session.state(_Servers).unfinished
         titles = (f"{server}_{call.tool}", f"Running {call.tool}")
         for id, shown in session.tool_calls.items():
@@ -154,7 +156,7 @@ class Mcp(Middleware):
         self.start_soon(self._show_end, call, update.session_id, update.tool_call_id)
         return attrs.evolve(update, status="in_progress")
 
-    async def _show_end(self, call: "Call", session_id: str, id: str) -> None:
+    async def _show_end(self, call: "ToolRun", session_id: str, id: str) -> None:
         await call.done.wait()
         status = "completed" if call.succeeded else "failed"
         if session_id in self.view.sessions:

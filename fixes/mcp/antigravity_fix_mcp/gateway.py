@@ -8,7 +8,7 @@ from agyproxy.transports.loopback import Exchange, HttpError, Server
 from antigravity_fix_mcp.handshake import Handshake
 from antigravity_fix_mcp.messages import Answer, Post, ServerError, as_event
 from antigravity_fix_mcp.relay import Relay
-from antigravity_fix_mcp.upstream import Aside, Upstream, end_to_end
+from antigravity_fix_mcp.upstream import PassOn, Upstream, end_to_end
 
 
 class Gateway:
@@ -56,7 +56,7 @@ class Route:
         self._handshake = Handshake(self.upstream)
 
     async def handle(self, exchange: Exchange, post: Post) -> None:
-        async def aside(data: bytes) -> None:
+        async def pass_on(data: bytes) -> None:
             if not exchange.started:
                 await exchange.start(200, [(b"content-type", b"text/event-stream")])
             await exchange.write(as_event(data))
@@ -65,7 +65,7 @@ class Route:
             await self._stream(exchange, self._handshake.adapt(post))
             return
         try:
-            answer = await self._answer(post, aside)
+            answer = await self._answer(post, pass_on)
         except ServerError as error:
             answer = Answer.error(post, f"The MCP server {error}.")
         if exchange.started:
@@ -73,7 +73,7 @@ class Route:
         else:
             await exchange.respond(answer.status, answer.body, answer.headers)
 
-    async def _answer(self, post: Post, aside: Aside) -> Answer:
+    async def _answer(self, post: Post, pass_on: PassOn) -> Answer:
         adapted = self._handshake.adapt(post)
         match post.method:
             case _ if post.id is None:
@@ -83,11 +83,11 @@ class Route:
             case "initialize":
                 return await self._handshake.initialize(post)
             case "tools/list":
-                return await self.relay.list_tools(adapted, aside)
+                return await self.relay.list_tools(adapted, pass_on)
             case "tools/call":
-                return await self.relay.call(adapted, aside)
+                return await self.relay.call(adapted, pass_on)
             case _:
-                return await self.upstream.ask(adapted, aside)
+                return await self.upstream.ask(adapted, pass_on)
 
     async def _stream(self, exchange: Exchange, post: Post) -> None:
         """Pass on what we have no stake in: the event stream, and the kernel's own answers."""

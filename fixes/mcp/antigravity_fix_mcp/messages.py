@@ -30,7 +30,7 @@ def parse(data: bytes) -> JSON:
 
 
 @attrs.frozen(slots=False)
-class _Carried:
+class _Body:
     body: bytes
 
     @functools.cached_property
@@ -42,7 +42,7 @@ class _Carried:
 
 
 @attrs.frozen(slots=False)
-class Post(_Carried):
+class Post(_Body):
     """What the kernel sends."""
 
     headers: Mapping[bytes, bytes]
@@ -65,7 +65,7 @@ class Post(_Carried):
 
 
 @attrs.frozen(slots=False)
-class Answer(_Carried):
+class Answer(_Body):
     """What the kernel gets back."""
 
     status: int = 200

@@ -10,7 +10,7 @@ import trio
 from agyproxy import JSON, dig
 from antigravity_fix_mcp import WAIT_TOOL
 from antigravity_fix_mcp.messages import Answer, Post, ServerError, parse
-from antigravity_fix_mcp.upstream import Aside, Upstream
+from antigravity_fix_mcp.upstream import PassOn, Upstream
 
 #: Of one server's calls in the background. The oldest finished one makes room.
 MAX_CALLS = 32
@@ -34,7 +34,7 @@ _NOT_RERUN = {
 _REPLIES = ("inputResponses", "requestState")
 
 
-class Call:
+class ToolRun:
     """One run of a tool on the server."""
 
     def __init__(self, post: Post) -> None:
@@ -48,7 +48,7 @@ class Call:
         #: Whether the model has yet to see its answer, and whether it was reminded of that.
         self.owed = True
         self.reminded = False
-        self.asides_in, self.asides = trio.open_memory_channel[bytes](16)
+        self._interim_sender, self._interim = trio.open_memory_channel[bytes](16)
 
     @property
     def succeeded(self) -> bool:
@@ -58,32 +58,32 @@ class Call:
         return self.owed and _work(post) == _work(self.post)
 
     async def run(self, upstream: Upstream) -> None:
-        with self.asides_in, self.scope:
+        with self._interim_sender, self.scope:
             try:
-                self.answer = await upstream.ask(self.post, self._pass_on)
+                self.answer = await upstream.ask(self.post, self._queue_interim)
             except ServerError as error:
                 self.answer = Answer.error(self.post, f"The MCP server {error}.")
             finally:
                 self.done.set()
-        # The kernel speaks for a call that it still knows of.
+        # The kernel tells the server of a cancel itself, unless it takes the call for finished.
         if self.scope.cancelled_caught and self.in_background:
             with trio.move_on_after(_SECONDS_TO_SAY_CANCELLED), contextlib.suppress(ServerError):
                 await upstream.notify(_cancellation(self.post))
 
-    async def _pass_on(self, data: bytes) -> None:
+    async def _queue_interim(self, data: bytes) -> None:
         # The server's own requests wait for the next listener. Its progress has none any more.
         if not self.in_background or "id" in parse(data):
-            await self.asides_in.send(data)
+            await self._interim_sender.send(data)
 
-    async def follow(self, aside: Aside, seconds: float) -> bool:
+    async def follow(self, pass_on: PassOn, seconds: float) -> bool:
         """Pass on what the server says meanwhile. Returns whether the call ended in time."""
         deadline = trio.current_time() + seconds
         while True:
             with trio.move_on_at(deadline) as scope:
-                data = await anext(self.asides, None)
+                data = await anext(self._interim, None)
             if scope.cancelled_caught or data is None:
                 return self.done.is_set()
-            await aside(data)
+            await pass_on(data)
 
 
 class Relay:
@@ -93,32 +93,32 @@ class Relay:
         self, name: str, upstream: Upstream, seconds: float, start_soon: Callable[..., None]
     ) -> None:
         #: Called just before the kernel is told that a call is still running.
-        self.on_unfinished: Callable[[Call], None] = lambda call: None
+        self.on_unfinished: Callable[[ToolRun], None] = lambda call: None
         self._name = name
         self._upstream = upstream
         self._seconds = seconds
         self._start_soon = start_soon
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, ToolRun] = {}
 
-    async def list_tools(self, post: Post, aside: Aside) -> Answer:
-        answer = await self._upstream.ask(post, aside)
+    async def list_tools(self, post: Post, pass_on: PassOn) -> Answer:
+        answer = await self._upstream.ask(post, pass_on)
         result = answer.result or {}
         tools = result.get("tools")
         if not (self._seconds and isinstance(tools, list)) or post.params.get("cursor"):
             return answer
         return answer.changed(result={**result, "tools": [*tools, _WAIT_TOOL]}) if tools else answer
 
-    async def call(self, post: Post, aside: Aside) -> Answer:
+    async def call(self, post: Post, pass_on: PassOn) -> Answer:
         if not self._seconds:
-            return await self._upstream.ask(post, aside)
+            return await self._upstream.ask(post, pass_on)
         if post.params.get("name") == WAIT_TOOL:
-            return await self._collect(post, aside)
+            return await self._collect(post, pass_on)
         call = next((each for each in self._calls.values() if each.is_repeated_by(post)), None)
         if call is None:
-            call = Call(post)
+            call = ToolRun(post)
             self._start_soon(call.run, self._upstream)
         try:
-            if await call.follow(aside, self._seconds):
+            if await call.follow(pass_on, self._seconds):
                 return self._hand_over(call, post)
             if not (call.in_background or self._make_room()):
                 text = f"The call was cancelled: {MAX_CALLS} long calls are running already."
@@ -130,7 +130,7 @@ class Relay:
             if not call.in_background:
                 call.scope.cancel()
 
-    async def _collect(self, post: Post, aside: Aside) -> Answer:
+    async def _collect(self, post: Post, pass_on: PassOn) -> Answer:
         call = self._calls.get(str(dig(post.params, "arguments", "call_id")))
         if call is None:
             text = "No call has that call_id. It is mistyped, of another server, or expired."
@@ -138,13 +138,13 @@ class Relay:
         if replies := {k: v for k, v in post.params.items() if k in _REPLIES}:
             # The tool asked for input, and the kernel takes the wait tool for the one that did.
             return await self.call(
-                call.post.changed(id=post.id, params={**call.post.params, **replies}), aside
+                call.post.changed(id=post.id, params={**call.post.params, **replies}), pass_on
             )
-        if await call.follow(aside, self._seconds):
+        if await call.follow(pass_on, self._seconds):
             return self._hand_over(call, post)
         return self._still_running(call, post)
 
-    def _hand_over(self, call: Call, post: Post) -> Answer:
+    def _hand_over(self, call: ToolRun, post: Post) -> Answer:
         call.owed = False
         if post is call.post:
             return call.answer
@@ -157,11 +157,11 @@ class Relay:
             return answer.changed(result={**result, "content": [*result["content"], _NOT_RERUN]})
         return answer
 
-    def _still_running(self, call: Call, post: Post) -> Answer:
+    def _still_running(self, call: ToolRun, post: Post) -> Answer:
         text = f"{call.tool} is still running, and has no result yet. Do not call it again. "
         return Answer.from_tool(post, text + self._how_to_collect(call), failed=False)
 
-    def _how_to_collect(self, call: Call) -> str:
+    def _how_to_collect(self, call: ToolRun) -> str:
         return (
             f'To get the result, call the tool {WAIT_TOOL} of the MCP server "{self._name}" with '
             f'{{"call_id": "{call.id}"}}.'

@@ -19,7 +19,7 @@ from antigravity_fix_mcp.messages import (
 )
 
 #: Takes what a server sends ahead of its answer: progress, logs, and requests of its own.
-Aside = Callable[[bytes], Awaitable[None]]
+PassOn = Callable[[bytes], Awaitable[None]]
 
 _MAX_REDIRECTS = 3
 _OF_ONE_HOP = frozenset(
@@ -87,7 +87,7 @@ class Upstream:
         async with self.open("POST", post.headers, post.body) as response:
             return Answer(b"", response.status_code, end_to_end(response.headers.raw))
 
-    async def ask(self, post: Post, aside: Aside | None = None) -> Answer:
+    async def ask(self, post: Post, pass_on: PassOn | None = None) -> Answer:
         """Send a request, once, and wait for its answer."""
         events = EventReader()
         async with self.open("POST", post.headers, post.body) as response:
@@ -96,7 +96,7 @@ class Upstream:
                 return _addressed(
                     Answer(await _read(response), response.status_code, headers), post
                 )
-            body = await _find_answer(response, events, aside)
+            body = await _find_answer(response, events, pass_on)
         # A server may hang up on a long call, and expect to be asked for the rest.
         while body is None and events.last_id:
             await trio.sleep(events.retry)
@@ -105,7 +105,7 @@ class Upstream:
             async with self.open("GET", {**post.headers, **resuming}) as response:
                 if not _is_event_stream(response):
                     break
-                body = await _find_answer(response, events, aside)
+                body = await _find_answer(response, events, pass_on)
         if body is None:
             raise ServerError("ended its stream without an answer")
         headers = [header for header in headers if header[0] != b"content-type"]
@@ -134,13 +134,13 @@ async def _read(response: httpx.Response) -> bytes:
 
 
 async def _find_answer(
-    response: httpx.Response, events: EventReader, aside: Aside | None
+    response: httpx.Response, events: EventReader, pass_on: PassOn | None
 ) -> bytes | None:
     async for chunk in response.aiter_bytes():
         for data in events.feed(chunk):
             message = parse(data)
             if "result" in message or "error" in message:
                 return data
-            if aside and message:
-                await aside(data)
+            if pass_on and message:
+                await pass_on(data)
     return None

@@ -51,8 +51,7 @@ class _Instructions:
 class SystemPrompt(Middleware):
     """Deliver the system prompt of the editor, of the user's settings and of Paseo."""
 
-    place = Place.SESSION
-    before = ("mcp", "history")
+    place = Place.SESSION + 1
 
     @attrs.frozen
     class Options:
