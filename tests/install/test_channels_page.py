@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agyproxy.antigravity.channels.stream_json.server import NAME
+from agyproxy.antigravity.channels.stream_json import CHANNEL
 from agyproxy.settings import Settings
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 
@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 AGENTS = [
     Kernel,
     lambda: ScriptedAgent("Antigravity ACP Server"),
-    lambda: ScriptedAgent(NAME),
+    lambda: ScriptedAgent(CHANNEL.agent_name),
     ScriptedAgent,
 ]
 
