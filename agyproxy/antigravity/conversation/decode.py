@@ -29,9 +29,9 @@ def decode_step(idx: int, step_type: int, status: int, payload: object) -> Step:
     if blob.HasField("error") or blob.HasField("failure"):
         error = blob.error if blob.HasField("error") else blob.failure.error
         # For a failed model call, `message` says only "Agent execution terminated due to error."
-        cause = error.short if error.http_code else b""
+        cause = error.short if error.http_code or blob.failure.fatal else b""
         fields["error"] = _text(cause or error.message or error.short)
-        fields["http_code"] = error.http_code
+        fields["http_code"], fields["fatal"] = error.http_code, bool(blob.failure.fatal)
     model = meta.model
     return Step(idx, step_type, status, model=_text(model.name), window=model.window, **fields)
 

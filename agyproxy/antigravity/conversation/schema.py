@@ -41,7 +41,7 @@ _STEP: _Type = {
     "view": (14, {"content": (4, bytes)}),
     "user": (19, _USER),
     "reply": (20, _REPLY),
-    "failure": (24, {"error": (3, _ERROR)}),
+    "failure": (24, {"error": (3, _ERROR), "fatal": (5, int)}),
     "command": (28, {"exit_code": (6, int), "output": (21, {"text": (1, bytes)})}),
     "checkpoint": (30, {"summary": (5, bytes)}),
     "error": (31, _ERROR),

@@ -115,6 +115,8 @@ class Step:
     exit_code: int | None = None
     error: str = ""
     http_code: int = 0
+    fatal: bool = False
+    """This error ended the turn. The engine tries again after the others."""
     task_id: str = ""
     """Of a command that went to the background."""
     sender: str = ""
