@@ -81,6 +81,7 @@ from agyproxy.bus import (
     UntypedRequest,
     on,
     option,
+    parse_bool,
 )
 from agyproxy.errors import UserError
 from agyproxy.transports.launch import Launch
@@ -166,6 +167,7 @@ __all__ = [
     "dig",
     "on",
     "option",
+    "parse_bool",
     "slash_command",
     "without_notes",
 ]

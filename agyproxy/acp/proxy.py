@@ -113,6 +113,6 @@ class Proxy:
         await self._supervisor.shut_down(max(deadline - trio.current_time(), 0.1))
         with trio.move_on_after(_SECONDS_FOR_LAST_WORDS / 2):
             await link.drain()
-        link.cancel_errands()
+        link.cancel_unanswered()
         with trio.move_on_after(_SECONDS_FOR_LAST_WORDS):
             await link.drain()

@@ -233,8 +233,8 @@ class Supervisor:
         for session in self._view.sessions.values():
             session.lost = True
         # The editor's dialogs and spinners end before the turn that they belong to.
-        run.link.cancel_errands()
-        await run.link.wait_until(lambda: not run.link.errands)
+        run.link.cancel_unanswered()
+        await run.link.wait_until(lambda: not run.link.unanswered)
         end = self.chain[-1]
         assert isinstance(end, AgentEnd)
         end.agent_gone()

@@ -18,11 +18,6 @@ from agyproxy.acp.turns import Turn
 from agyproxy.transports.launch import Launch
 
 
-def write(target: object, **changes: object) -> None:
-    for name, value in changes.items():
-        setattr(target, name, value)
-
-
 @attrs.define(eq=False, repr=False)
 class Session(Stateful):
     """One conversation. The object lasts from its opening to its closing, across restarts."""

@@ -21,6 +21,7 @@ from agyproxy.antigravity.identity import (
     is_stream_json,
     kernel_version,
 )
+from agyproxy.antigravity.versions import version_key
 
 __all__ = [
     "Banner",
@@ -42,4 +43,5 @@ __all__ = [
     "is_stream_json",
     "kernel_version",
     "phrases",
+    "version_key",
 ]
