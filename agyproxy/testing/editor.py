@@ -101,6 +101,8 @@ class Editor(Peer):
         self.opened: Any = None
         #: How permission requests are answered. With None they wait for `choose`.
         self.permission: Literal["allow", "deny"] | None = "allow"
+        #: The text of each file, by path. With None, `fs` requests wait for the test to answer.
+        self.files: dict[str, str] | None = None
         #: The lines that the editor would show in its log: the stderr of what it started.
         self.log: list[str] = []
         self._replies: dict[object, Reply] = {}
@@ -203,3 +205,11 @@ class Editor(Peer):
             kind = "allow_once" if self.permission == "allow" else "reject_once"
             ids = [option["optionId"] for option in params["options"] if option["kind"] == kind]
             self.choose(frame, ids[0] if ids else None)
+        elif method == "fs/write_text_file" and self.files is not None:
+            self.files[params["path"]] = params["content"]
+            self.answer(frame, {})
+        elif method == "fs/read_text_file" and self.files is not None:
+            if params["path"] in self.files:
+                self.answer(frame, {"content": self.files[params["path"]]})
+            else:
+                self.refuse(frame, "Resource not found", -32002)

@@ -68,7 +68,7 @@ class _InMemoryProcess:
 
 
 class Simulation(Editor):
-    """The editor of a simulated run, with a view behind the scenes."""
+    """The editor of a simulated run, which can also reach its proxy and its agent."""
 
     proxy: Proxy
 
@@ -131,6 +131,7 @@ async def simulate(
     agent: Agent | None = None,
     start: bool = True,
     capabilities: Mapping[str, Any] | None = None,
+    files: dict[str, str] | None = None,
     cwd: object = "/work",
     launch: Launch = KERNEL_LAUNCH,
     preferences: Preferences | None = None,
@@ -140,12 +141,16 @@ async def simulate(
     """Run `middleware` in a real proxy, and yield its editor.
 
     `agent` defaults to the simulated kernel. With `start`, the handshake is made, offering
-    `capabilities`, and a session is open. With `direct` there is no proxy at all.
+    `capabilities`, and a session is open. With `direct` there is no proxy at all. With
+    `files`, the editor offers to read and write files, and keeps them in that dict.
 
     At the end the editor hangs up, and the run is checked against agyproxy's guarantees. An
     exception in a middleware is raised again here, unless `allow_faults`.
     """
     editor = Simulation(agent or Kernel(), str(cwd))
+    if files is not None:
+        editor.files = files
+        capabilities = {"fs": {"readTextFile": True, "writeTextFile": True}, **(capabilities or {})}
     if not direct:
         editor.proxy = Proxy(
             middleware,

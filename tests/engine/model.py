@@ -90,6 +90,12 @@ def view_file(path):
     return Call("view_file", AbsolutePath=str(path))
 
 
+def client_write(path, text, *, new=False):
+    """A write through the editor, which the model has when the editor offers it."""
+    name = "client_create_file" if new else "client_edit_file"
+    return Call(name, target_file=str(path), code_content=text)
+
+
 def call_mcp_tool(server, tool, /, **arguments):
     return Call("call_mcp_tool", ServerName=server, ToolName=tool, Arguments=arguments)
 

@@ -29,14 +29,17 @@ class Rig:
         agent = Path(__file__).with_name("agent")
         return [str(self.python), str(agent), "--model-url", self.model.url, *flags]
 
-    def direct(self, *flags):
-        """`async with` an initialized `Editor` that talks to the bare agent."""
-        return _open_editor(self.command(*flags), self.workspace)
+    def direct(self, *flags, files=None):
+        """`async with` an initialized `Editor` that talks to the bare agent.
 
-    def proxied(self, *options, flags=()):
+        With a dict as `files`, the editor offers to write files, and puts them there by path.
+        """
+        return _open_editor(self.command(*flags), self.workspace, files)
+
+    def proxied(self, *options, flags=(), files=None):
         """The same through `agyproxy OPTIONS`."""
         proxy = [sys.executable, "-m", "agyproxy", *options, "--"]
-        return _open_editor([*proxy, *self.command(*flags)], self.workspace)
+        return _open_editor([*proxy, *self.command(*flags)], self.workspace, files)
 
 
 class RpcError(Exception):
@@ -65,8 +68,9 @@ def allow(params):
 
 
 class Editor:
-    def __init__(self, process, workspace):
+    def __init__(self, process, workspace, files):
         self.process = process
+        self.files = files
         self.frames = []
         """Everything that has arrived."""
         self.stderr = bytearray()
@@ -159,6 +163,9 @@ class Editor:
                 if asks and (option := self.permission(frame["params"])):
                     outcome = {"outcome": "selected", "optionId": option}
                     await self.send(id=frame["id"], result={"outcome": outcome})
+                elif frame.get("method") == "fs/write_text_file":
+                    self.files[frame["params"]["path"]] = frame["params"]["content"]
+                    await self.send(id=frame["id"], result={})
             self._arrived.set()
             self._arrived = trio.Event()
         self._ended = True
@@ -186,18 +193,19 @@ def _alive(process):
 
 
 @contextlib.asynccontextmanager
-async def _open_editor(command, workspace):
+async def _open_editor(command, workspace, files=None):
     process = await trio.lowlevel.open_process(
         command, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=workspace, start_new_session=True
     )
-    editor = Editor(process, workspace)
+    editor = Editor(process, workspace, files)
     try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(editor._read_frames)
             nursery.start_soon(editor._read_stderr)
+            offered = {} if files is None else {"fs": {"writeTextFile": True}}
             client = {"name": "engine-tests", "version": "1"}
             await editor.request(
-                "initialize", protocolVersion=1, clientCapabilities={}, clientInfo=client
+                "initialize", protocolVersion=1, clientCapabilities=offered, clientInfo=client
             )
             yield editor
             await process.stdin.aclose()

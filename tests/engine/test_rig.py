@@ -1,15 +1,21 @@
 """The rig maps what the engine does to the frames that the kernel's recordings show."""
 
+import json
+
 import pytest
 import trio
 
-from tests.engine.environments import VERSIONS
+from fixes.mcp.tests.mcp_servers import OfficialServer
+from tests.engine.environments import NEWEST, VERSIONS
 from tests.engine.model import (
+    Call,
     HttpError,
     Reply,
     Stall,
     Thought,
     ask_question,
+    call_mcp_tool,
+    client_write,
     invoke_subagent,
     run_command,
     view_file,
@@ -128,3 +134,55 @@ async def test_background_work_holds_the_turn_open(rig, model):
         assert turn.of("tool_call")[0]["title"] == "Running invoke_subagent"
         assert "Three." not in turn.text
         assert "Three." in model.requests[-1].text
+
+
+async def test_the_editor_writes_despite_the_filter_and_the_calls_close_last(rig, model):
+    old, new = rig.workspace / "old.txt", rig.workspace / "new.txt"
+    old.write_text("one\n")
+    model.script(client_write(old, "two\n"), client_write(new, "x", new=True), "Done.")
+    model.script(client_write(old, "three\n"), HttpError(403, "No."))
+    async with rig.direct(files={}) as editor:
+        session = await editor.new_session(_meta={"antigravity": {"enabledTools": []}})
+        turn = await editor.prompt(session, "Write.")
+        assert editor.files == {str(old): "two\n", str(new): "x"}
+        assert (old.read_text(), new.exists()) == ("one\n", False)
+        assert statuses(turn) == [*["pending", "in_progress"] * 2, "completed", "completed"]
+        assert turn.of("agent_message_chunk", "tool_call_update")[-3]["content"]["text"] == "Done."
+        edit, create = turn.of("tool_call")
+        assert (edit["title"], edit["content"][0]["oldText"]) == ("Run client_edit_file?", "one\n")
+        assert "oldText" not in create["content"][0]
+
+        turn = await editor.prompt(session, "Again.")
+        assert statuses(turn) == ["pending", "in_progress", "failed"]
+        assert editor.files[str(old)] == "three\n"
+    meta = json.loads((rig.conversations / f"{session}.meta").read_text())
+    assert meta["tool_filter"] == {"enabledTools": []}
+
+
+async def test_allow_always_outlives_the_process_for_that_command(rig, model):
+    for command in ("echo a", "echo a", "echo b"):
+        model.script(run_command(command, rig.workspace), "Done.")
+    async with rig.direct() as editor:
+        editor.permission = lambda params: "allow_always"
+        await editor.prompt(session := await editor.new_session(), "One.")
+    async with rig.direct() as editor:
+        await editor.resume(session)
+        assert statuses(await editor.prompt(session, "Two."))[0] == "in_progress"
+        assert statuses(await editor.prompt(session, "Three."))[0] == "pending"
+
+
+async def test_eager_mcp_tools_and_the_limit_on_their_output(rig, model, version):
+    if version != NEWEST:
+        pytest.skip("older SDKs have neither setting")
+    word = " ".join(f"w{n}" for n in range(3000))
+    model.script(call_mcp_tool("demo", "echo", word=word), "Done.")
+    model.script(Call("mcp_demo_echo", word=word), "Done.")
+    options = {"antigravity": {"eagerMcpServers": ["demo"], "mcpMaxOutputBytes": 50_000}}
+    async with OfficialServer().serving() as entry, rig.direct() as editor:
+        await editor.prompt(await editor.new_session(mcpServers=[entry]), "Go.")
+        assert "The output was large and was saved to: file://" in model.requests[-1].text
+
+        session = await editor.new_session(mcpServers=[entry], _meta=options)
+        [call] = (await editor.prompt(session, "Go.")).of("tool_call")
+        assert (call["title"], "_meta" in call) == ("Run echo?", False)
+        assert f"echo: {word}" in model.requests[-1].text

@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         "--telemetry", action=argparse.BooleanOptionalAction, default=False, help="RAW WS MSG lines"
     )
     add("--error-log", choices=get_args(ErrorLog), default="before", help="a failure's log line")
+    add("--fs-overtakes", action="store_true", help="send fs requests before their tool calls")
     add("--delay", type=_delay, action="append", default=[], metavar="METHOD=SECONDS")
     return parser
 

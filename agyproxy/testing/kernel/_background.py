@@ -81,7 +81,7 @@ class Background(Tools):
         arguments = {"Subagents": [spec]}
         call = self._call(Kind.SUBAGENT, name, arguments, subagent=row)
         asked = {"title": f"Run {name}?", "kind": "other", "rawInput": arguments}
-        if not await self._permit(call, asked):
+        if not await self._permit(call, asked, always={"tool": name}):
             return False
         running = {"title": f"Running {name}", "kind": "other", "rawInput": {}}
         self._start(call, running, {"invokeSubagent": {}})

@@ -27,6 +27,8 @@ _NEVER_EXECUTED = {"status": "failed", "rawOutput": "Tool call was approved but 
 
 @attrs.define
 class Call:
+    """A tool call's row in the database, and the id by which the client knows it."""
+
     step: Json
     id: str
     announced: bool = False
@@ -63,8 +65,7 @@ class Calls(Speech):
             session.allowed.append(always)
             session.save()
         elif choice != "allow":
-            call.step["failure"] = {"message": "Denied by user (*)."}
-            self._close(call, {"rawOutput": "Rejected by user"}, failed=True)
+            self._fail(call, "Denied by user (*).", shown="Rejected by user")
             return False
         self._exchange.open_calls[call.id] = _NEVER_EXECUTED
         return True
@@ -89,11 +90,17 @@ class Calls(Speech):
         self._exchange.open_calls[call.id] = {"status": "completed"}
         self._log_step(call.step, "STATE_ACTIVE", "TARGET_ENVIRONMENT", logged or {})
 
+    def _fail(self, call: Call, reason: str, *, shown: str | None = None) -> None:
+        """End a call with an error step."""
+        call.step["failure"] = {"message": reason}
+        self._close(call, {"rawOutput": shown or reason}, failed=True)
+        self._exchange.fail_started_calls(reason)
+
     def _close(self, call: Call, shown: Json, *, failed: bool = False) -> None:
         self._report_usage()
-        del self._exchange.open_calls[call.id]
-        status = "failed" if failed else "completed"
-        self._session.update("tool_call_update", {"toolCallId": call.id, "status": status, **shown})
+        if self._exchange.open_calls.pop(call.id, None):  # An error step may have closed it.
+            fields = {"toolCallId": call.id, "status": "failed" if failed else "completed"}
+            self._session.update("tool_call_update", fields | shown)
         self._finish(call.step, Status.ERROR if failed else Status.DONE)
         self._log_step(
             call.step, "STATE_ERROR" if failed else "STATE_DONE", "TARGET_ENVIRONMENT", {}

@@ -67,14 +67,22 @@ class Exchange:
         self._failure = failure
         self.scope.cancel()
 
+    def fail_started_calls(self, reason: str) -> None:
+        """The kernel cannot tell which call an error step belongs to, so it fails them all."""
+        for call_id, closing in list(self.open_calls.items()):
+            if closing["status"] == "completed":
+                del self.open_calls[call_id]
+                fields = {"toolCallId": call_id, "status": "failed", "rawOutput": reason}
+                self.session.update("tool_call_update", fields)
+
     async def run(self) -> None:
         session = self.session
         with self.scope:
-            await self._think(self._request)
+            await self._run_prompt(self._request)
             while self.overlapping:
                 late = self.overlapping.popleft()
-                self._collide(late)
-                await self._think(late)
+                self._refuse_overlap(late)
+                await self._run_prompt(late)
         if self._cancelled:
             await trio.sleep(session.kernel.cancel_delay)
             self._report_cancel()
@@ -90,7 +98,7 @@ class Exchange:
         )
         session.exchange = None
         for late in self.overlapping:
-            self._collide(late)
+            self._refuse_overlap(late)
         if self.answers:
             clean = not (self._cancelled or self._failure)
             for call_id, closing in self.open_calls.items():
@@ -98,7 +106,7 @@ class Exchange:
                 session.update("tool_call_update", {"toolCallId": call_id, **fields})
             self._request.answer(self._result(self.stop_reason))
 
-    async def _think(self, request: Request) -> None:
+    async def _run_prompt(self, request: Request) -> None:
         session = self.session
         parts = text_parts(request.params["prompt"])
         text = "".join(parts)
@@ -126,7 +134,7 @@ class Exchange:
         user = {"text": text, "parts": [{"text": part} for part in parts], "media": media}
         session.record(Kind.USER_INPUT, Source.USER, user=user)
         session.attachments += [each["data"] for each in media]
-        if failure := await self._mcp() or session.refusal():
+        if failure := await self._connect_mcp() or session.refusal():
             self.fail(failure)
             await trio.sleep_forever()
         if session.kernel.keep_records:
@@ -134,7 +142,7 @@ class Exchange:
         session.context_tokens += len(text) // 4 + 1
         await Turn(self, prompt).play(session.kernel.model)
 
-    async def _mcp(self) -> Failure | None:
+    async def _connect_mcp(self) -> Failure | None:
         """Connect at the first prompt. One bad server fails the turn."""
         session = self.session
         if session.kernel.connect_mcp and session.mcp is None:
@@ -146,7 +154,7 @@ class Exchange:
             session.mcp = servers
         return None
 
-    def _collide(self, late: Request) -> None:
+    def _refuse_overlap(self, late: Request) -> None:
         self.session.chunk(OVERLAP)
         late.answer(self._result("end_turn"))
 
@@ -165,6 +173,7 @@ class Exchange:
         if failure.step:
             session.record(Kind.ERROR, Source.SYSTEM, error={"details": failure.step, "fatal": 1})
             self._end_run(Ending.ERROR)
+            self.fail_started_calls(failure.step["message"])
             process.log.harness(failure.step["short"])
         self.close_steps()
         if failure.exception and self.error_log != "absent":

@@ -53,6 +53,7 @@ class Kernel:
     delays: dict[str, float] = attrs.Factory(dict)
     refuse: dict[str, Json] = attrs.Factory(dict)
     keep_records: bool = True
+    fs_overtakes: bool = False
     error_log: ErrorLog = "before"
     error_log_delay: float = 0.02
 

@@ -115,7 +115,7 @@ def _attach(process: Process, request: Request, session_id: str) -> Session:
     process.forgotten.discard(session_id)
     process.log.harness(f"Serving conversation {session_id}")
     session.save()
-    session.litter()
+    session.write_workflow_skill()
     return session
 
 

@@ -39,6 +39,7 @@ class Profile:
     cancel_releases_question: bool = True
     joined_cancel_text: bool = False
     run_workflow: bool = True
+    mcp_options: bool = True
 
     def handshake(self, protocol_version: object) -> Json:
         offered = {"additionalDirectories": self.additional_directories, "resume": self.resume}
@@ -114,6 +115,7 @@ PROFILES = {
         unasked_mcp_meta=False,
         cancel_releases_question=False,
         joined_cancel_text=True,
+        mcp_options=False,
         run_workflow=False,
     ),
 }

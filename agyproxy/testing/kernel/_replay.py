@@ -3,9 +3,10 @@
 import json
 from collections.abc import Collection, Iterator
 
+from ._files import shown_change
 from ._pipes import Json
 from ._steps import Status
-from ._tools import command_output, shown_change
+from ._tools import command_output
 
 _Update = tuple[str, Json]
 
@@ -41,6 +42,8 @@ def _tool(step: Json, call: Json) -> Iterator[_Update]:
         shown |= {"kind": "read", "locations": [{"path": path}]}
     elif "TargetFile" in arguments:
         shown |= {"kind": "edit", **shown_change(arguments)}
+    elif "target_file" in arguments:
+        shown |= {"kind": "edit", "locations": [{"path": arguments["target_file"]}]}
     about = {"toolCallId": call.get("id"), "status": "completed"}
     yield "tool_call", {**about, **shown, "rawInput": raw_input}
     if step["status"] == Status.ERROR:

@@ -1,6 +1,8 @@
 """JSON-RPC requests in both directions."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -56,14 +58,23 @@ class Client:
 
     async def request(self, method: str, params: Json) -> Json:
         """Return the result, which is empty if the client answered with an error."""
+        with self.asking(method, params) as answers:
+            result = (await answers.receive()).get("result")
+        return result if isinstance(result, dict) else {}
+
+    @contextmanager
+    def asking(self, method: str, params: Json) -> Iterator[trio.MemoryReceiveChannel[Json]]:
+        """Send a request at once. The channel gives its whole answer."""
         number = next(self._ids)
         self._waiting[number], answers = trio.open_memory_channel[Json](1)
         self._pipes.send({"id": number, "method": method, "params": params})
         try:
-            result = (await answers.receive()).get("result")
+            yield answers
         finally:
             self._waiting.pop(number, None)
-        return result if isinstance(result, dict) else {}
+
+    def offers_fs(self, capability: str) -> bool:
+        return bool((self.capabilities.get("fs") or {}).get(capability))
 
     def answered(self, frame: Json) -> None:
         if isinstance(frame.get("id"), int) and frame["id"] in self._waiting:

@@ -38,7 +38,15 @@ class Session:
         if profile.system_prompt:
             self.system_prompt = _meta(params, "antigravity", "systemPrompt").get("append")
         self.tool_filter = _filter(params, profile.filter_keys) or saved.get("tool_filter")
-        self.allowed: list[Json] = saved.get("allowed_tool_calls", [])
+        self.allowed: list[Json] = []
+        if saved.get("allowed_tools_workspace") == self.cwd:
+            self.allowed = saved.get("allowed_tool_calls", [])
+        extension = _meta(params, "antigravity") if profile.mcp_options else {}
+        eager, limit = extension.get("eagerMcpServers"), extension.get("mcpMaxOutputBytes")
+        self.eager_servers: list[str] = eager if isinstance(eager, list) else []
+        self.mcp_output_limit: int = limit if type(limit) is int and limit > 0 else 4096
+        #: By path, the MCP results that were over the limit.
+        self.large_outputs: dict[str, str] = {}
         mode = saved.get("mode_id", "default") if profile.keeps_mode else "default"
         self.options = Options(profile, process.env.get("AGY_ACP_DEFAULT_MODEL"), mode)
         self.exchange: Exchange | None = None
@@ -65,9 +73,11 @@ class Session:
         if self.profile.keeps_mode:
             meta["mode_id"] = self.options.mode
         extras = {"additional_directories": self.directories, "allowed_tool_calls": self.allowed}
+        if self.allowed:
+            meta["allowed_tools_workspace"] = self.cwd
         self.kernel.store.save_meta(self.id, meta | extras)
 
-    def litter(self) -> None:
+    def write_workflow_skill(self) -> None:
         wanted = self.kernel.workflow_skill and self.profile.run_workflow
         if wanted and self.has_tool("run_workflow"):
             write_workflow_skill(self.cwd)

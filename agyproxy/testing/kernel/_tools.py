@@ -1,11 +1,11 @@
 """The tools that finish before the model goes on. No command is ever really run."""
 
-import os
 import uuid
 
 import trio
 
-from ._calls import Call, Calls
+from ._calls import Call
+from ._files import FileTools
 from ._pipes import Json, compact
 from ._steps import Kind, Status
 
@@ -23,21 +23,7 @@ def command_output(command: Json) -> Json:
     }
 
 
-def shown_change(arguments: Json) -> Json:
-    """The `content` and `locations` for the arguments of an edit or a new file."""
-    path = arguments.get("TargetFile")
-    if "CodeContent" in arguments:
-        diff, line = {"newText": arguments["CodeContent"], "_meta": {"kind": "add"}}, {}
-    else:
-        old, new = arguments.get("TargetContent"), arguments.get("ReplacementContent")
-        diff, line = {"oldText": old, "newText": new, "_meta": {"kind": "modify"}}, {"line": 1}
-    return {
-        "content": [{"path": path, **diff, "type": "diff"}],
-        "locations": [{"path": path, **line}],
-    }
-
-
-class Tools(Calls):
+class Tools(FileTools):
     async def run(
         self, command: str, *, output: str = "", exit_code: int = 0, seconds: float = 0
     ) -> bool:
@@ -67,74 +53,6 @@ class Tools(Calls):
         text = output.replace("\r\n", "\n").replace("\n", "\r\n")
         call.step["command"] |= {"exit_code": exit_code, "output": {"text": text}}
         self._close(call, {"rawOutput": command_output(call.step["command"])})
-
-    async def read(
-        self, path: str, *, content: str = "", lines: tuple[int, int] = (1, 800)
-    ) -> str | None:
-        """Read through the client if it offers that, else pretend that the file has `content`."""
-        if not self.can("view_file"):
-            return None
-        path = self._absolute(path)
-        shown = {"kind": "read", "locations": [{"path": path}]}
-        if (self._process.client.capabilities.get("fs") or {}).get("readTextFile"):
-            return await self._read_through_client(path, shown)
-        arguments = {"AbsolutePath": path, "StartLine": lines[0], "EndLine": lines[1]}
-        view = {"uri": f"file://{path}", "content": content}
-        call = self._call(Kind.VIEW_FILE, "view_file", arguments, view=view)
-        raw_input = {"file_path": path, "start_line": lines[0], "end_line": lines[1]}
-        self._start(call, {"title": "Running view_file", **shown, "rawInput": raw_input})
-        await self._process.pipes.drain()
-        self._close(call, {"rawOutput": f"Read {os.path.basename(path)}"})
-        return content
-
-    async def _read_through_client(self, path: str, shown: Json) -> str | None:
-        arguments = {"absolute_path": path}
-        call = self._call(Kind.GENERIC, "client_view_file", arguments)
-        call.id = call.step["metadata"]["call"]["id"]
-        self._start(call, {"title": "Running client_view_file", **shown, "rawInput": arguments})
-        params = {"sessionId": self._session.id, "path": path}
-        result = await self._process.client.request("fs/read_text_file", params)
-        self._finish(call.step, Status.DONE)  # The call itself stays open until the turn ends.
-        return result.get("content")
-
-    async def edit(self, path: str, old: str, new: str) -> bool:
-        arguments = {
-            "AllowMultiple": False,
-            "Description": f"Edit {os.path.basename(path)}",
-            "EndLine": 1,
-            "Instruction": "Replace the text",
-            "ReplacementContent": new,
-            "StartLine": 1,
-            "TargetContent": old,
-            "TargetFile": self._absolute(path),
-        }
-        return await self._change("edit_file", "replace_file_content", arguments)
-
-    async def create(self, path: str, content: str) -> bool:
-        arguments = {
-            "CodeContent": content,
-            "Description": f"Create {os.path.basename(path)}",
-            "Overwrite": True,
-            "TargetFile": self._absolute(path),
-        }
-        return await self._change("create_file", "write_to_file", arguments)
-
-    async def _change(self, tool: str, stored_name: str, arguments: Json) -> bool:
-        if not self.can(tool):
-            return False
-        call = self._call(Kind.CODE_ACTION, stored_name, arguments)
-        asked = {"title": f"Run {tool}?", "kind": "edit", **shown_change(arguments)}
-        if not await self._permit(call, {**asked, "rawInput": arguments}):
-            return False
-        if tool == "create_file":
-            # The approved id is forgotten, and is closed as failed when the turn ends.
-            call = Call(call.step, self._unasked_id(call.step))
-        path = arguments["TargetFile"]
-        running = {"title": "Running edit_file", "kind": "edit", "locations": [{"path": path}]}
-        self._start(call, {**running, "rawInput": {"file_path": path}})
-        await self._process.pipes.drain()
-        self._close(call, {"rawOutput": arguments["Description"]})
-        return True
 
     async def ask(self, question: str, *answers: str) -> str | None:
         """Ask a question, in any mode, and return the chosen answer."""
@@ -180,7 +98,11 @@ class Tools(Calls):
         arguments = arguments or {}
         stored = {"ServerName": server, "ToolName": tool, "Arguments": arguments}
         row = {"server": server, "call": {"name": tool, "arguments": compact(arguments)}}
-        call = self._call(Kind.MCP_TOOL, "call_mcp_tool", stored, mcp=row)
+        eager = server in self._session.eager_servers
+        if eager:
+            call = self._call(Kind.MCP_TOOL, f"mcp_{server}_{tool}", arguments, mcp=row)
+        else:
+            call = self._call(Kind.MCP_TOOL, "call_mcp_tool", stored, mcp=row)
         shown = {
             "title": f"{server}_{tool}",
             "kind": "other",
@@ -188,10 +110,12 @@ class Tools(Calls):
             "rawInput": {"arguments": arguments, **arguments},
             "_meta": {"mcp": {"tool": tool, "server": server}, "is_mcp_tool_call": True},
         }
-        if not await self._permit(call, shown, always={"tool": tool, "server": server}):
+        nameless = {"kind": "other", "rawInput": arguments}
+        asked = {"title": f"Run {tool}?", **nameless} if eager else shown
+        if not await self._permit(call, asked, always={"tool": tool, "server": server}):
             return None
-        if not (call.announced or self._session.profile.unasked_mcp_meta):
-            shown = {"title": f"Running {tool}", "kind": "other", "rawInput": arguments}
+        if eager or not (call.announced or self._session.profile.unasked_mcp_meta):
+            shown = {"title": f"Running {tool}", **nameless}
         self._start(call, shown)
         failure: str | None = "context deadline exceeded"
         with trio.move_on_after(180) as limit:
@@ -204,9 +128,12 @@ class Tools(Calls):
             await connected.give_up()
         if failure is not None:
             result = f"Failure in MCP tool execution: {failure}"
-            call.step["failure"] = {"message": result}
-            self._close(call, {"rawOutput": result}, failed=True)
+            self._fail(call, result)
             return result
+        if len(result.encode(errors="replace")) > self._session.mcp_output_limit:
+            path = self._absolute(f"/brain/{self._trajectory}/steps/{call.step['idx']}/output.txt")
+            self._session.large_outputs[path] = result
+            result = f"The output was large and was saved to: file://{path}"
         call.step["mcp"]["result"] = result
         summary = f"Call MCP tool {tool}"
         content = [{"content": {"text": summary, "type": "text"}, "type": "content"}]
@@ -219,12 +146,9 @@ class Tools(Calls):
             return False
         call = self._call(Kind.GENERIC, name, arguments or {})
         shown = {"kind": "other", "rawInput": arguments or {}}
-        if not await self._permit(call, {"title": f"Run {name}?", **shown}):
+        if not await self._permit(call, {"title": f"Run {name}?", **shown}, always={"tool": name}):
             return False
         self._start(call, {"title": f"Running {name}", **shown})
         await self._process.pipes.drain()
         self._close(call, {"rawOutput": "Tool execution"})
         return True
-
-    def _absolute(self, path: str) -> str:
-        return os.path.join(self._session.cwd, path)

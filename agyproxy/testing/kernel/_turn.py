@@ -36,8 +36,17 @@ class Turn(Background):
 
     @property
     def mcp_tools(self) -> dict[str, list[Json]]:
-        """What each connected server answered to `tools/list`."""
-        return {name: server.tools for name, server in (self._session.mcp or {}).items()}
+        """What each connected server answered to `tools/list`, as far as the model can see it."""
+        return {
+            name: server.tools
+            if self.sees_schemas(name)
+            else [{"name": tool["name"]} for tool in server.tools]
+            for name, server in (self._session.mcp or {}).items()
+        }
+
+    def sees_schemas(self, server: str) -> bool:
+        """Unless a server is eager, the model reads its tools' schemas with `view_file`."""
+        return server in self._session.eager_servers or self.can("view_file")
 
     async def leak(self, content: str = "Check the task's status", *, size: int = 23) -> None:
         """Echo a notice of the harness as reply text, in chunks of `size` characters."""
@@ -103,6 +112,7 @@ class Turn(Background):
             error = {"details": EMPTY_OUTPUT_STEP, "retried": 1}
             self._session.record(Kind.ERROR, Source.SYSTEM, error=error)
             self._process.log.line("W", f"System step error (HTTP 0): {EMPTY_OUTPUT}")
+            self._exchange.fail_started_calls(EMPTY_OUTPUT)
             self._session.chunk(EMPTY_OUTPUT)
             await self._process.pipes.drain()
             await trio.sleep(every)

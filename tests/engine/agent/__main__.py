@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 from replay import replay
+from saved import Saved
 from session import Session
 from wire import RpcError, Wire
 
@@ -19,6 +20,7 @@ class Kernel:
     def __init__(self, options):
         self.options = options
         self.sessions = {}
+        self.client_fs = {}
         home = Path(os.environ.get("GEMINI_HOME") or Path.home() / ".gemini")
         self.folder = home / "antigravity-acp/conversations"
         self.wire = Wire(
@@ -40,6 +42,7 @@ class Kernel:
         await asyncio.gather(*(session.stop() for session in self.sessions.values()))
 
     async def initialize(self, params):
+        self.client_fs = params.get("clientCapabilities", {}).get("fs", {})
         return {
             "protocolVersion": params["protocolVersion"],
             "agentCapabilities": {
@@ -63,7 +66,6 @@ class Kernel:
     async def new(self, params):
         session_id = str(uuid.uuid4())
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.meta(session_id).write_text(json.dumps({"cwd": params["cwd"]}))
         session = await self.start(session_id, params)
         session.report_context(0)
         return {"sessionId": session_id, **self.describe(session)}
@@ -91,18 +93,16 @@ class Kernel:
     async def set_mode(self, params):
         if params["modeId"] not in MODES:
             raise RpcError(-32602, f"Unknown mode id: {params['modeId']}")
-        session = self.session(params)
-        session.mode = params["modeId"]
-        self.meta(session.id).write_text(json.dumps({"cwd": session.cwd, "mode_id": session.mode}))
+        saved = self.session(params).saved
+        saved.mode = params["modeId"]
+        saved.write()
         return {}
 
     async def start(self, session_id, params):
         if old := self.sessions.pop(session_id, None):
             await old.stop()
-        meta = self.meta(session_id)
-        saved = json.loads(meta.read_text()) if meta.exists() else {}
-        mode = saved.get("mode_id", self.options.mode)
-        session = Session(self.wire, self.options, session_id, params["cwd"], mode)
+        saved = Saved(self.folder / f"{session_id}.meta", params, self.options.mode)
+        session = Session(self.wire, self.options, session_id, saved, self.client_fs)
         await session.start(self.folder, params)
         self.sessions[session_id] = session
         session.update({"sessionUpdate": "available_commands_update", "availableCommands": []})
@@ -110,10 +110,7 @@ class Kernel:
 
     def describe(self, session):
         modes = [{"id": mode, "name": name} for mode, name in MODES.items()]
-        return {"modes": {"currentModeId": session.mode, "availableModes": modes}}
-
-    def meta(self, session_id):
-        return self.folder / f"{session_id}.meta"
+        return {"modes": {"currentModeId": session.saved.mode, "availableModes": modes}}
 
     def session(self, params):
         if params["sessionId"] not in self.sessions:

@@ -11,7 +11,14 @@ import apsw
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-KINDS = {"run_command": "execute", "view_file": "read", "create_file": "edit", "edit_file": "edit"}
+KINDS = {
+    "run_command": "execute",
+    "view_file": "read",
+    "create_file": "edit",
+    "edit_file": "edit",
+    "client_create_file": "edit",
+    "client_edit_file": "edit",
+}
 
 
 def chunk(kind, text):

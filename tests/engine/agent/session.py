@@ -18,11 +18,12 @@ _COUNTERS = ("prompt", "cached_content", "candidates", "thoughts", "total")
 
 
 class Session:
-    def __init__(self, wire, options, session_id, cwd, mode):
+    def __init__(self, wire, options, session_id, saved, client_fs):
         self.wire = wire
         self.id = session_id
-        self.cwd = cwd
-        self.mode = mode
+        self.saved = saved
+        self.eager_servers = ()
+        self._client_fs = client_fs
         self._options = options
         self._tools = Tools(self)
 
@@ -46,13 +47,32 @@ class Session:
         async def ask(spec):
             return await self._tools.ask(spec)
 
+        async def write(path, text):
+            params = {"sessionId": self.id, "path": path, "content": text}
+            await self.wire.request("fs/write_text_file", params)
+            return f"Wrote {path}."
+
+        async def client_create_file(target_file: str, code_content: str) -> str:
+            """Create a file with this content."""
+            return await write(target_file, code_content)
+
+        async def client_edit_file(target_file: str, code_content: str) -> str:
+            """Replace the whole content of a file."""
+            return await write(target_file, code_content)
+
         extension = params.get("_meta", {}).get("antigravity", {})
         endpoint = types.GeminiAPIEndpoint(base_url=self._options.model_url, api_key="dummy")
         instructions = extension.get("systemPrompt", {}).get("append")
-        tools = extension.get("enabledTools", _TOOLS)
+        tools = self.saved.tool_filter.get("enabledTools", _TOOLS)
         if 0 < (self._options.compact_at or 0) < _PREAMBLE_TOKENS:
             instructions, tools = types.CustomSystemInstructions(text="Be brief."), ["view_file"]
-        off = extension.get("disabledTools", ())
+        off, client_tools = self.saved.tool_filter.get("disabledTools", []), []
+        if self._client_fs.get("writeTextFile"):  # The filter does not reach these.
+            off = [*off, "create_file", "edit_file"]
+            client_tools = [client_create_file, client_edit_file]
+        self.eager_servers = extension.get("eagerMcpServers", ())
+        limit = extension.get("mcpMaxOutputBytes")
+        mcp_limit = {"mcp_max_output_bytes": limit} if type(limit) is int and limit > 0 else {}
         return LocalAgentConfig(
             models=[
                 types.ModelTarget(name="gemini-3.8-flash", endpoint=endpoint),
@@ -63,11 +83,16 @@ class Session:
                 enabled_tools=[tool for tool in tools if tool in _TOOLS and tool not in off],
                 agent_behavior=types.AgentBehavior.INTERACTIVE,
                 compaction_threshold=self._options.compact_at,
+                **mcp_limit,
             ),
+            tools=client_tools,
             policies=[policy.ask_user("*", handler=permit)],
             hooks=[ask],
-            mcp_servers=[_mcp_server(server) for server in params.get("mcpServers", ())],
-            workspaces=[self.cwd],
+            mcp_servers=[
+                _mcp_server(server, server["name"] in self.eager_servers)
+                for server in params.get("mcpServers", ())
+            ],
+            workspaces=[self.saved.cwd],
             save_dir=str(folder),
             app_data_dir=str(folder.parent),
             conversation_id=self.id,
@@ -105,6 +130,8 @@ class Session:
 
     def _show(self, step):
         self._report_calls()
+        if step.status == types.StepStatus.ERROR and not step.tool_calls:
+            self._tools.fail_started(step.error)
         # An error with a code is retried in silence or raised next. A denial shows on its call.
         if step.http_code or "denied by pre-tool hook" in step.content:
             return
@@ -158,14 +185,13 @@ def _content(block):
     return block.get("text") or block.get("resource", {}).get("text") or block.get("uri", "")
 
 
-def _mcp_server(server):
+def _mcp_server(server, eager):
     def pairs(key):
         return {entry["name"]: entry["value"] for entry in server.get(key, ())}
 
+    common = {"name": server["name"]} | ({"force_all_tools_eager": True} if eager else {})
     if "url" in server:
-        return types.McpStreamableHttpServer(
-            name=server["name"], url=server["url"], headers=pairs("headers")
-        )
+        return types.McpStreamableHttpServer(url=server["url"], headers=pairs("headers"), **common)
     return types.McpStdioServer(
-        name=server["name"], command=server["command"], args=server["args"], env=pairs("env")
+        command=server["command"], args=server["args"], env=pairs("env"), **common
     )

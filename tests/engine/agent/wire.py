@@ -9,6 +9,7 @@ import sys
 
 class RpcError(Exception):
     def __init__(self, code, message, **more):
+        super().__init__(message)
         self.error = {"code": code, "message": message, **more}
 
 
@@ -26,7 +27,10 @@ class Wire:
         request_id = next(self._ids)
         answer = self._asked[request_id] = asyncio.get_running_loop().create_future()
         self.send(id=request_id, method=method, params=params)
-        return await answer
+        frame = await answer
+        if "error" in frame:
+            raise RpcError(frame["error"]["code"], frame["error"]["message"])
+        return frame.get("result") or {}
 
     async def serve(self):
         while line := await asyncio.to_thread(sys.stdin.buffer.readline):
@@ -36,7 +40,7 @@ class Wire:
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             elif (answer := self._asked.pop(frame["id"], None)) and not answer.done():
-                answer.set_result(frame.get("result") or {})
+                answer.set_result(frame)
 
     async def _handle(self, frame):
         try:
