@@ -12,6 +12,7 @@ commands, this stage changes nothing.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -39,6 +40,17 @@ class _Listing:
     searches: list[trio.Event] = attrs.Factory(list)
     #: Whether the editor has the answer that opened the session. Until then it ignores a list.
     editor_is_ready: bool = False
+
+    @property
+    def agents_commands(self) -> Sequence[AvailableCommand]:
+        return self.from_agent.available_commands if self.from_agent else ()
+
+
+class _Candidate(NamedTuple):
+    command: AvailableCommand
+    #: The middleware whose method it is. None for a command that goes down the chain as typed.
+    owner: SlashCommands | None = None
+    gives_way: bool = False
 
 
 class CommandList(CoreStage):
@@ -131,33 +143,28 @@ class CommandList(CoreStage):
 
     def _merged(self, listing: _Listing) -> list[AvailableCommand]:
         winners = self._winners(listing)
-        agents = listing.from_agent.available_commands if listing.from_agent else ()
-        kept = [each for each in agents if winners[each.name][1] is None]
+        kept = [each for each in listing.agents_commands if winners[each.name].owner is None]
         names = {each.name for each in kept}
-        return kept + [command for name, (command, _) in winners.items() if name not in names]
+        return kept + [each.command for name, each in winners.items() if name not in names]
 
-    def _winners(
-        self, listing: _Listing
-    ) -> dict[str, tuple[AvailableCommand, SlashCommands | None]]:
-        """For each name, the command that counts, and its owner if it is a method."""
-        candidates: list[tuple[AvailableCommand, SlashCommands | None]] = [
-            *self._methods(giving_way=False)
-        ]
-        if listing.from_agent:
-            candidates += [(each, None) for each in listing.from_agent.available_commands]
-        for owner in self._active_owners():
-            candidates += [(each, None) for each in listing.found.get(owner, ())]
-        candidates += self._methods(giving_way=True)
-        winners: dict[str, tuple[AvailableCommand, SlashCommands | None]] = {}
-        for command, method_owner in candidates:
-            winners.setdefault(command.name, (command, method_owner))
+    def _winners(self, listing: _Listing) -> dict[str, _Candidate]:
+        winners: dict[str, _Candidate] = {}
+        for candidate in self._by_priority(listing):
+            winners.setdefault(candidate.command.name, candidate)
         return winners
 
-    def _methods(self, *, giving_way: bool) -> Iterator[tuple[AvailableCommand, SlashCommands]]:
-        for owner in self._active_owners():
-            for command in owner._commands.values():
-                if command.gives_way == giving_way:
-                    yield command.listed, owner
+    def _by_priority(self, listing: _Listing) -> Iterator[_Candidate]:
+        owners = self._active_owners()
+        methods = [
+            _Candidate(command.listed, owner, command.gives_way)
+            for owner in owners
+            for command in owner._commands.values()
+        ]
+        yield from (each for each in methods if not each.gives_way)
+        yield from map(_Candidate, listing.agents_commands)
+        for owner in owners:
+            yield from map(_Candidate, listing.found.get(owner, ()))
+        yield from (each for each in methods if each.gives_way)
 
     def _active_owners(self) -> list[SlashCommands]:
         return [each for each in self._owners if each._stage.active and not each._stage.broken]
@@ -183,14 +190,14 @@ class CommandList(CoreStage):
 
     async def _owner_of(self, name: str, listing: _Listing) -> SlashCommands | None:
         """The middleware whose method this command is. Yields only if a search has yet to end."""
-        _, owner = self._winners(listing).get(name, (None, None))
+        winner = self._winners(listing).get(name)
         searches = [each for each in listing.searches if not each.is_set()]
-        if owner and owner._commands[name].gives_way and searches:
+        if winner and winner.gives_way and searches:
             with trio.move_on_after(_SECONDS_TO_FIND):
                 for search in searches:
                     await search.wait()
-            _, owner = self._winners(listing)[name]
-        return owner
+            winner = self._winners(listing).get(name)
+        return winner.owner if winner else None
 
     def _reply(self, owner: SlashCommands, text: str) -> None:
         session = self.turn.session
@@ -200,4 +207,5 @@ class CommandList(CoreStage):
         # From the owner's position, so that middleware on its editor's side sees the reply. The
         # answer doesn't pass that middleware, so what it holds is released here.
         owner.send(CommandReply(session_id=session.id, text=text))
-        self._stage.chain.ways[EDITOR].make_way(session.id, owner._stage, self._stage)
+        toward_editor = self._stage.chain.directions[EDITOR]
+        toward_editor.release_overtaken(session.id, owner._stage, self._stage)
