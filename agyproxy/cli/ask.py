@@ -12,6 +12,7 @@ import click
 import trio
 
 from agyproxy.acp.client import Client
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.parts import dig
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
@@ -223,7 +224,7 @@ def command(
     ending: dict[str, Any] = {"stopReason": None, "usage": None, "error": None}
     if isinstance(outcome, RpcError):
         ending["error"] = {"code": outcome.code, "message": outcome.message, "data": outcome.data}
-        signed_out = outcome.code == AUTH_REQUIRED or outcome.detail("kind") == "sign_in"
+        signed_out = outcome.code == AUTH_REQUIRED or outcome.detail("kind") == ErrorKind.SIGN_IN
         remedy = "Sign in with `agyproxy login`." if outcome.code == AUTH_REQUIRED else None
         lines = [f"agyproxy: {outcome.message}", outcome.detail("details"), remedy]
         terminal.say("\n".join(map(str, filter(None, lines))))

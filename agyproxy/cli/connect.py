@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 import trio
 
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.bus import Lines, RpcError
 from agyproxy.cli._root import serve_stdio
 from agyproxy.cli._running import run
@@ -79,7 +80,7 @@ async def _connect(settings: Settings, dialer: Dialer, stdio: Stdio) -> None:
 
 async def _refuse_first_request(editor: trio.abc.Stream, error: UserError) -> None:
     """Editors show an error in an answer, where they would hide our stderr in a log."""
-    refusal = RpcError(str(error), data={"kind": "agent_not_started"})
+    refusal = RpcError(str(error), data={"kind": ErrorKind.AGENT_NOT_STARTED})
     lines = Lines()
     unusable = (ValueError, TypeError, KeyError, RecursionError, trio.BrokenResourceError)
     with trio.move_on_after(_SECONDS_TO_AWAIT_A_REQUEST), contextlib.suppress(*unusable):

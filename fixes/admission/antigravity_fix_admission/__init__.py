@@ -13,24 +13,20 @@ from agyproxy import (
     Forward,
     Launch,
     Middleware,
+    Place,
     Prompt,
     PromptResult,
     ToolCall,
     on,
     option,
 )
-from agyproxy.antigravity import phrases
+from agyproxy.antigravity import KernelFix
+from agyproxy.bus import parse_bool
 
 if TYPE_CHECKING:
-    from antigravity_fix_admission.usher import Usher
+    from antigravity_fix_admission.seats import Seats
 
 __all__ = ["Admission"]
-
-
-def _switch(text: str) -> bool:
-    if text not in ("1", "true", "0", "false"):
-        raise ValueError(f"expected 1, true, 0 or false, not {text!r}")
-    return text in ("1", "true")
 
 
 def _whole(text: str, least: int = 1, most: float = math.inf) -> int:
@@ -53,13 +49,13 @@ class Admission(Middleware):
     """Queue the turns of all agyproxy processes that share a folder. Off until enabled."""
 
     guard = True
-    chunks_kept_apart = phrases.OPENINGS
-    # Their follow-up prompts belong to a turn that has its seat.
-    before = ("tool-calls", "tasks", "loops", "empty-turns")
+    place = Place.TURN + 1
+    needs = KernelFix.needs
+    chunks_kept_apart = ()
 
     @attrs.frozen
     class Options:
-        enabled: bool = option(False, "Turn the queue on", env={f"{_ENV}ENABLED": _switch})
+        enabled: bool = option(False, "Turn the queue on", env={f"{_ENV}ENABLED": parse_bool})
         seats: int = option(
             8,
             "Turns that may run at once",
@@ -95,26 +91,26 @@ class Admission(Middleware):
         )
 
     options: Options
-    _usher: "Usher"
+    _seats: "Seats"
 
     def applies(self) -> bool:
         return self.options.enabled
 
     async def start(self) -> None:
         if self.options.enabled:
-            from antigravity_fix_admission.usher import Usher
+            from antigravity_fix_admission.seats import Seats
 
-            self._usher = await Usher.open(self)
+            self._seats = await Seats.open(self)
 
     async def launch(self, launch: Launch) -> Launch:
         if not self.options.enabled:
             return launch
-        return attrs.evolve(launch, keep_open=(*launch.keep_open, *self._usher.keep_open))
+        return attrs.evolve(launch, keep_open=(*launch.keep_open, *self._seats.keep_open))
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        return await self._usher.run_turn(request, forward)
+        return await self._seats.run_turn(request, forward)
 
     @on
     def output(self, update: AgentMessageChunk | AgentThoughtChunk | ToolCall) -> None:
-        self._usher.note(update)
+        self._seats.end_start(self.session(update))

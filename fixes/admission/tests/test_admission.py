@@ -300,7 +300,7 @@ def test_paseos_variables(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("ENABLED", "yes"),
+        ("ENABLED", "maybe"),
         ("MAX_ACTIVE_TURNS", "0"),
         ("MAX_ACTIVE_TURNS", "1_0"),
         ("MAX_CONCURRENT_STARTS", "1.5"),

@@ -14,6 +14,7 @@ from agyproxy import (
     JSON,
     Authenticate,
     Done,
+    ErrorKind,
     Forward,
     Initialize,
     InitializeResult,
@@ -38,7 +39,7 @@ _ELSEWHERE = "Run `agyproxy login` in a terminal on the machine where agyproxy r
 
 
 @attrs.define(eq=False, repr=False)
-class _Attempt:
+class _SignIn:
     """A request that may block on a sign-in."""
 
     request: Authenticate | OpenSession
@@ -56,7 +57,7 @@ class _Attempt:
 class Login(Middleware):
     """Bring the sign-in link to the user, and keep the kernel running while they use it."""
 
-    place = Place.AGENT
+    place = Place.AGENT - 1
 
     @attrs.frozen
     class Options:
@@ -67,7 +68,7 @@ class Login(Middleware):
     options: Options
 
     def __init__(self) -> None:
-        self._attempts: list[_Attempt] = []
+        self._sign_ins: list[_SignIn] = []
         self._numbers = itertools.count(1)
         #: The environment in which to open a browser, if the kernel has been told not to.
         self._desktop: JSON | None = None
@@ -106,7 +107,7 @@ class Login(Middleware):
             self._refused = True
             return Done()
         with self.keeping_agent():
-            result: Done = await self._attempt(request, forward)
+            result: Done = await self._forward_watching(request, forward)
         self._refused = False
         return result
 
@@ -115,38 +116,38 @@ class Login(Middleware):
         self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
     ) -> OpenSessionResult:
         try:
-            result: OpenSessionResult = await self._attempt(request, forward)
+            result: OpenSessionResult = await self._forward_watching(request, forward)
             return result
         except RpcError as error:
             if error.code == AUTH_REQUIRED and error.detail("reason") != "onboarding_failed":
                 # The kernel reads the saved sign-in when it starts, and never again.
-                if self._refused and not self._attempts:
+                if self._refused and not self._sign_ins:
                     raise self.restart_first("the user may have signed in meanwhile") from None
                 self._refused = True
             raise
 
     def stderr(self, line: str) -> str:
-        if self._attempts and (link := _link_in(line)):
-            waiting = [each for each in self._attempts if not each.has_link] or self._attempts
-            attempt = min(waiting, key=lambda each: isinstance(each.request, OpenSession))
-            attempt.has_link = True
-            attempt.cleanup.enter_context(self.keeping_agent())
+        if self._sign_ins and (link := _link_in(line)):
+            waiting = [each for each in self._sign_ins if not each.has_link] or self._sign_ins
+            sign_in = min(waiting, key=lambda each: isinstance(each.request, OpenSession))
+            sign_in.has_link = True
+            sign_in.cleanup.enter_context(self.keeping_agent())
             showing = trio.CancelScope()
-            attempt.cleanup.callback(showing.cancel)
-            self.start_soon(self._show, link, attempt, showing)
+            sign_in.cleanup.callback(showing.cancel)
+            self.start_soon(self._show, link, sign_in, showing)
         return line
 
-    async def _attempt(
+    async def _forward_watching(
         self, request: Authenticate | OpenSession, forward: Forward[Any, Any]
     ) -> Any:
-        self._attempts.append(attempt := _Attempt(request))
-        with attempt.cleanup, attempt.scope:
-            attempt.cleanup.callback(self._attempts.remove, attempt)
+        self._sign_ins.append(sign_in := _SignIn(request))
+        with sign_in.cleanup, sign_in.scope:
+            sign_in.cleanup.callback(self._sign_ins.remove, sign_in)
             return await forward(request)
-        raise RpcError(attempt.given_up_because, data={"kind": "sign_in"})
+        raise RpcError(sign_in.given_up_because, data={"kind": ErrorKind.SIGN_IN})
 
-    async def _show(self, link: str, attempt: _Attempt, showing: trio.CancelScope) -> None:
-        request = attempt.request
+    async def _show(self, link: str, sign_in: _SignIn, showing: trio.CancelScope) -> None:
+        request = sign_in.request
         # Only a session that was open before is one in which the editor can show anything.
         session = self.session(getattr(request, "session_id", None) or "")
         with showing:
@@ -155,17 +156,17 @@ class Login(Middleware):
                 scope = {"requestId": request.envelope["id"]}
             if scope and self.view.editor.supports("elicitation", "url"):
                 with contextlib.suppress(RpcError):
-                    return await self._elicit(link, scope, attempt)
+                    return await self._elicit(link, scope, sign_in)
             if session.opened_by:
                 self.tell(session.id, f"Sign in to Google to go on.\n{link}", "warning")
             if self._desktop is None or await browser.open_link(link, self._desktop):
                 return None
             if not session.opened_by:
                 await trio.sleep(self.options.unseen_timeout)
-                attempt.give_up(f"No browser could be opened for {link}\n{_ELSEWHERE}")
+                sign_in.give_up(f"No browser could be opened for {link}\n{_ELSEWHERE}")
         return None
 
-    async def _elicit(self, link: str, scope: JSON, attempt: _Attempt) -> None:
+    async def _elicit(self, link: str, scope: JSON, sign_in: _SignIn) -> None:
         id = {"elicitationId": f"agyproxy-login-{next(self._numbers)}"}
         message = "Sign in to Google Antigravity."
         if self._desktop is not None and browser.is_remote(self._desktop):
@@ -175,14 +176,14 @@ class Login(Middleware):
             UntypedRequest(method="elicitation/create", toward=EDITOR, params=params)
         )
         if dig(answer, "action") != "accept":
-            attempt.give_up("The sign-in was declined.")
-        elif attempt in self._attempts:
+            sign_in.give_up("The sign-in was declined.")
+        elif sign_in in self._sign_ins:
             complete = UntypedNotification(method="elicitation/complete", toward=EDITOR, params=id)
-            attempt.cleanup.callback(self.send, complete)
+            sign_in.cleanup.callback(self.send, complete)
 
 
 def _link_in(line: str) -> str | None:
-    """The kernel also logs the conversation, as JSON, and a model could quote this line in it."""
+    """Older kernels also log the conversation, as JSON, and a model could quote this line in it."""
     prefix, _, link = line.strip().partition(_ANNOUNCEMENT)
     quoted = "{" in prefix or '"' in prefix
     is_link = link.startswith("https://") and link.isprintable() and " " not in link

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from agyproxy import (
-    AgentMessageChunk,
+    ErrorKind,
     Exit,
     Forward,
     Initialize,
@@ -18,10 +18,12 @@ from agyproxy import (
     OpenSession,
     OpenSessionResult,
     Place,
+    Prompt,
+    PromptResult,
     RpcError,
     on,
 )
-from agyproxy.antigravity import KernelFix, is_kernel
+from agyproxy.antigravity import KernelFix, KernelReader, is_kernel
 from antigravity_fix_startup import explanations, unpacked
 
 _HARNESS_VARIABLE = "ANTIGRAVITY_HARNESS_PATH"
@@ -31,7 +33,7 @@ _HARNESS_NAMES = ("localharness_external", "localharness")
 class Startup(KernelFix):
     """Help the kernel find its harness, correct its handshake, and explain a failed start."""
 
-    place = Place.AGENT
+    place = Place.AGENT - 1
     #: On Windows the kernel unpacks itself into TEMP, and leaves that behind when it is killed.
     leaks_temp_files = sys.platform == "win32"
 
@@ -82,14 +84,19 @@ class Startup(KernelFix):
             return await forward(request)
         except RpcError as error:
             if "Could not find default localharness" in str(error.detail("details")):
-                raise RpcError(explanations.NO_HARNESS, data={"kind": "no_harness"}) from None
+                raise RpcError(
+                    explanations.NO_HARNESS, data={"kind": ErrorKind.NO_HARNESS}
+                ) from None
             raise
 
     @on
-    def failed_turn(self, chunk: AgentMessageChunk) -> None:
-        failed = chunk.text.startswith("Agent execution error: ") and self.session(chunk).turn
-        if failed and explanations.lacks_certificates(chunk.text):
-            self.tell(chunk.session_id, explanations.NO_CERTIFICATES, "error")
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        async with self.turn.attempt() as attempt:
+            result = await forward(request)
+        failure = attempt.state(KernelReader).failure
+        if failure and explanations.lacks_certificates(failure):
+            self.tell(request.session_id, explanations.NO_CERTIFICATES, "error")
+        return result
 
 
 def _harness_beside(kernel: Path) -> Path | None:

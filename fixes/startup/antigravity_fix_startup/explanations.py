@@ -3,6 +3,7 @@
 import signal
 
 from agyproxy import Exit
+from agyproxy.antigravity import Failure
 
 NO_HARNESS = (
     "Antigravity can't find its harness, localharness_external. That file belongs beside "
@@ -34,14 +35,14 @@ def of_exit(exit: Exit, is_kernel: bool) -> str | None:
     return NO_CERTIFICATES if is_kernel and _blames_certificate(log) else None
 
 
-def lacks_certificates(failure: str) -> bool:
+def lacks_certificates(failure: Failure) -> bool:
     """With no CA file, the kernel's own relay to the model answers 502."""
-    if _blames_certificate(failure):
+    if _blames_certificate(failure.text):
         return True
     import ssl
 
     paths = ssl.get_default_verify_paths()
-    return "Error 502" in failure and not (paths.cafile or paths.capath)
+    return failure.code == 502 and not (paths.cafile or paths.capath)
 
 
 def _blames_certificate(text: str) -> bool:

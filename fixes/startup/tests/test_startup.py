@@ -75,6 +75,8 @@ async def test_a_missing_ca_file_is_explained_and_other_failures_are_not():
     async with simulate(Startup()) as editor:
         assert "SSL_CERT_FILE" in (await editor.prompt("fail certificate")).notices[0]
         assert (await editor.prompt("fail model")).notices == []
+        assert "SSL_CERT_FILE" in (await editor.prompt("error tls: x509: no root")).notices[0]
+        assert (await editor.prompt("say x509: no root")).notices == []
 
 
 @on_mock_clock

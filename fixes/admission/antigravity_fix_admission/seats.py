@@ -12,16 +12,15 @@ import attrs
 import trio
 
 from agyproxy import (
-    AgentMessageChunk,
+    ErrorKind,
     Forward,
     Prompt,
     PromptResult,
     RpcError,
     Session,
-    Update,
     UserError,
 )
-from agyproxy.antigravity import is_kernel, phrases
+from agyproxy.antigravity import Failure, KernelReader, is_kernel, phrases
 from antigravity_fix_admission import ledger
 from antigravity_fix_admission.private_ledger import PrivateLedger
 from antigravity_fix_admission.queue import Limits, Queue, Ticket, Wait
@@ -43,16 +42,17 @@ class _Seat:
 
     ticket: Ticket | None = None
     prompts: int = 0
-    door: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
+    taking: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
     heard: bool = False
-    last_text: str = ""
 
 
-class Usher:
-    def __init__(self, fix: "Admission", book: ledger.Ledger | PrivateLedger, agent: str) -> None:
-        self.keep_open = book.keep_open
+class Seats:
+    """No prompt is forwarded without a seat, and each seat is given back however its turn ends."""
+
+    def __init__(self, fix: "Admission", store: ledger.Ledger | PrivateLedger, agent: str) -> None:
+        self.keep_open = store.keep_open
         self._fix = fix
-        self._ledger = book
+        self._ledger = store
         self._agent = agent
         self._limits = Limits(fix.options.seats, fix.options.starts, fix.options.start_interval)
         # What we know of our own turns is the truth. Each edit brings the ledger in line with it.
@@ -65,8 +65,8 @@ class Usher:
         agent = os.environ.get("PASEO_AGENT_ID")
         if agent and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,255}", agent):
             raise UserError("PASEO_AGENT_ID may hold up to 256 letters, digits and '._:-' only.")
-        book = PrivateLedger() if fix.view.replaying else await _join(fix.options.state_dir)
-        self = cls(fix, book, agent or book.owner)
+        store = PrivateLedger() if fix.view.replaying else await _join(fix.options.state_dir)
+        self = cls(fix, store, agent or store.owner)
         fix.start_soon(self._publish_changes)
         return self
 
@@ -83,7 +83,7 @@ class Usher:
         seat.prompts += 1
         try:
             with self._fix.turn.until_cancelled() as waiting:
-                async with seat.door:
+                async with seat.taking:
                     seat.ticket = seat.ticket or await self._take_a_seat(session, seat)
             if waiting.cancelled_caught:
                 return PromptResult(stop_reason="cancelled")
@@ -106,12 +106,12 @@ class Usher:
                 return ticket
         except (OSError, UserError) as error:
             message = f"The admission queue is out of order, so the prompt was not sent: {error}"
-            raise RpcError(message, data={"kind": "queue_broken"}) from None
+            raise RpcError(message, data={"kind": ErrorKind.QUEUE_BROKEN}) from None
         finally:
             if not seated:
                 self._give_back(ticket)
         message = f"The prompt waited {timeout:g} s for a seat, and was not sent. Try again."
-        raise RpcError(message, data={"kind": "queue_timeout"})
+        raise RpcError(message, data={"kind": ErrorKind.QUEUE_TIMEOUT})
 
     async def _wait_in_line(self, ticket: Ticket, session: Session) -> None:
         told: Wait | None = None
@@ -131,25 +131,26 @@ class Usher:
     async def _run_seated(
         self, request: Prompt, forward: Forward[Prompt, PromptResult], session: Session
     ) -> PromptResult:
-        seat, model = session.state(_Seat), session.model or ""
-        seat.last_text = ""
+        turn, model = self._fix.turn, session.model or ""
         try:
-            result = await forward(request)
+            return await forward(request)
         except RpcError as error:
-            if error.detail("kind") == "capacity" or _is_overload(f"{error} {error.data}"):
+            kind = error.detail("kind") or Failure.of(f"{error} {error.data}").kind
+            if kind == ErrorKind.CAPACITY:
                 self._cool(model)
             raise
-        if seat.last_text.startswith(phrases.FAILURES) and _is_overload(seat.last_text):
-            self._cool(model)
-        return result
+        finally:
+            # Without the `errors` fix, the kernel's failure is a successful answer.
+            failures = (attempt.state(KernelReader).failure for attempt in turn.attempts)
+            if any(failure and failure.kind is ErrorKind.CAPACITY for failure in failures):
+                self._cool(model)
 
-    def note(self, update: Update) -> None:
-        seat = self._fix.session(update).state(_Seat)
-        if seat.ticket:
-            seat.last_text = update.text if isinstance(update, AgentMessageChunk) else ""
-            if not seat.heard:
-                seat.heard, seat.ticket.starting_until = True, 0
-                self._changed.set()
+    def end_start(self, session: Session) -> None:
+        """The session's turn has given output, so it no longer counts as starting."""
+        seat = session.state(_Seat)
+        if seat.ticket and not seat.heard:
+            seat.heard, seat.ticket.starting_until = True, 0
+            self._changed.set()
 
     def _cool(self, model: str) -> None:
         self._cooling[model] = self._ledger.now() + self._fix.options.cooldown
@@ -194,15 +195,11 @@ class Usher:
 
 async def _join(state_dir: Path | None) -> ledger.Ledger:
     try:
-        book = ledger.Ledger(ledger.safe_folder(state_dir))
+        store = ledger.Ledger(ledger.safe_folder(state_dir))
         with trio.fail_after(_SECONDS_TO_JOIN):
-            await book.join()
+            await store.join()
     except OSError as error:
         raise UserError(f"The state folder can't be used: {error}") from None
     except trio.TooSlowError:
         raise UserError("Another process keeps the state folder locked.") from None
-    return book
-
-
-def _is_overload(text: str) -> bool:
-    return re.search(phrases.OVERLOADED, text) is not None
+    return store
