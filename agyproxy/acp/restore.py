@@ -5,18 +5,19 @@ from typing import Any, TypeVar
 
 import attrs
 
-from agyproxy.acp.choices import Choice, Choices
 from agyproxy.acp.middleware import RESTART_FIRST, Middleware
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
     Authenticate,
+    ChangeSetting,
     LoadSession,
     Logout,
     OpenSession,
     OpenSessionResult,
     ResumeSession,
-    SetMode,
 )
+from agyproxy.acp.settings import MODE, SessionSettings
+from agyproxy.acp.settings_stages import collecting_changes
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate
 from agyproxy.acp.view import Session
 from agyproxy.bus import Request, RpcError
@@ -25,10 +26,11 @@ _Result = TypeVar("_Result")
 
 
 @attrs.define(eq=False, repr=False)
-class _Memory:
-    """A session as the editor's side of the chain knows it."""
+class _Wanted:
+    """What to restore. The view won't do: it has the ids of the agent, and soon of the new one."""
 
-    opened: tuple[OpenSession, Choices] | None = None
+    opened_by: OpenSession | None = None
+    settings: SessionSettings = attrs.Factory(SessionSettings)
 
 
 class Restorer:
@@ -41,49 +43,49 @@ class Restorer:
         self._signed_in = False
 
     def knows(self, session: Session) -> bool:
-        return session.state(_Memory).opened is not None
+        return session.state(_Wanted).opened_by is not None
 
     def note_new_agent(self) -> None:
         self._signed_in = False
 
     def note_result(self, request: Request[Any], result: Any) -> None:
         if isinstance(request, OpenSession):
-            session = self._position.session(request.opened_id(result))
-            session.state(_Memory).opened = request, Choices.after_opening(session.id, result)
+            wanted = self._position.session(request.opened_id(result)).state(_Wanted)
+            wanted.opened_by, wanted.settings = request, SessionSettings.listed_in(result)
         elif isinstance(request, Authenticate):
             self._sign_in, self._signed_in = attrs.evolve(request, envelope={}), True
         elif isinstance(request, Logout):
             self._sign_in = None
-        elif isinstance(request, Choice) and (choices := self._choices(request.session_id)):
-            choices.note(request, result)
+        elif isinstance(request, ChangeSetting):
+            self._position.session(request).state(_Wanted).settings.note_change(request, result)
 
     def note_update(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
-        if choices := self._choices(update.session_id):
-            if isinstance(update, CurrentModeUpdate):
-                choices.note(SetMode(session_id=update.session_id, mode_id=update.current_mode_id))
-            else:
-                choices.note_options(update.config_options)
+        self._position.session(update).state(_Wanted).settings.note_update(update)
 
     async def restore(self, session: Session) -> None:
-        opened = session.state(_Memory).opened
-        assert opened
-        opened_by, wanted = opened
-        result = await self.signing_in_again(lambda: self._open(session.id, opened_by))
-        actual = Choices.after_opening(session.id, result)
-        for setting, choice in wanted.in_order():
-            if actual.value(setting) == wanted.value(setting):
+        opened_by = session.state(_Wanted).opened_by
+        assert opened_by
+        # The editor already shows what is being set here.
+        with collecting_changes(session.id) as changed:
+            result = await self.signing_in_again(lambda: self._open(session.id, opened_by))
+            await self._set_again(session, SessionSettings.listed_in(result), unsure=set(changed))
+
+    async def _set_again(self, session: Session, actual: SessionSettings, unsure: set[str]) -> None:
+        """`unsure` names what middleware changed during the opening, which its result may lack."""
+        wanted = session.state(_Wanted).settings
+        for name, request in wanted.as_requests(session.id).items():
+            if actual.value(name) == request.value and name not in unsure:
                 continue
             try:
-                request: Request[Any] = choice
-                actual.note(choice, await self._position.request(request))
+                actual.note_change(request, await self._position.request(request))
             except RpcError as error:
                 if error.detail("kind") in ("agent_exited", RESTART_FIRST):
                     raise
-                problem = f"its {setting} could not be set to {wanted.value(setting)} again"
-                del wanted.by_setting[setting]
-                if setting == "mode":
+                problem = f"its {name} could not be set to {request.value} again"
+                wanted.forget(name)
+                if name == MODE:
                     # The message was written for that mode, so it must not run in another.
-                    raise RpcError(f"{problem}, and is now {actual.value(setting)}.") from None
+                    raise RpcError(f"{problem}, and is now {actual.mode}.") from None
                 text = f"The session is restored, but {problem}."
                 self._position.tell(session.id, text, "warning")
 
@@ -97,10 +99,6 @@ class Restorer:
         self._signed_in = True
         await self._position.request(self._sign_in)
         return await open()
-
-    def _choices(self, session_id: str) -> Choices | None:
-        opened = self._position.session(session_id).state(_Memory).opened
-        return opened[1] if opened else None
 
     async def _open(self, session_id: str, opened_by: OpenSession) -> OpenSessionResult:
         params, agent = opened_by.to_json() | {"sessionId": session_id}, self._position.view.agent

@@ -46,7 +46,7 @@ class ToolFilter:
 
     @classmethod
     def from_json(cls, data: object) -> Self | None:
-        """Read the two lists, however their keys are spelled. None if there is anything else."""
+        """Read `enabledTools` and `disabledTools`, in snake case too. None for anything else."""
         if data == []:  # Lua writes an empty table as either a list or an object.
             data = {}
         if not isinstance(data, dict):
@@ -99,7 +99,9 @@ class _Opening:
 
 
 @attrs.define(eq=False, repr=False)
-class _Known:
+class _OwnFilter:
+    """The filter that a session has without ours, for when the kernel's file can't be read."""
+
     theirs: ToolFilter | None = None
 
 
@@ -137,7 +139,7 @@ class SavedFilters:
 
     def replaceable(self, session: Session) -> bool:
         """Whether the session's own filter is known, without which `open` can't narrow it."""
-        return bool(session.state(_Known).theirs or self._saved(session.id))
+        return bool(session.state(_OwnFilter).theirs or self._saved(session.id))
 
     def forget(self, session_id: str) -> None:
         _RECORDS.write(session_id, {})
@@ -169,11 +171,11 @@ class SavedFilters:
         if meta is not None and (saved := ToolFilter.from_json({} if now is None else now)):
             return saved
         session = self._view.sessions.get(session_id)
-        return session.state(_Known).theirs if session and not record else None
+        return session.state(_OwnFilter).theirs if session and not record else None
 
     def _opened(self, opening: _Opening, session_id: str) -> None:
         request = opening.request
-        known = (self._view.sessions.get(session_id) or Session(session_id)).state(_Known)
+        known = (self._view.sessions.get(session_id) or Session(session_id)).state(_OwnFilter)
         if opening.theirs or opening.recorded or opening.ours != NO_FILTER:
             known.theirs = opening.theirs
         elif not request.session_id or ToolFilter.requested(request):

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import attrs
 
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.parts import ToolCallFields, dig
 from agyproxy.acp.requests import (
@@ -18,8 +19,10 @@ from agyproxy.acp.requests import (
     RequestPermission,
     WriteTextFile,
 )
+from agyproxy.acp.settings_adapter import settings_shown_to
+from agyproxy.acp.turns import Turn
 from agyproxy.acp.updates import ToolCall, ToolUpdate
-from agyproxy.acp.view import Session, Turn
+from agyproxy.acp.view import Session
 from agyproxy.antigravity import phrases
 from agyproxy.antigravity.identity import is_kernel, kernel_version
 from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
@@ -126,7 +129,7 @@ def _text(said: object, *keys: str) -> str | None:
 
 
 @attrs.define(eq=False, repr=False)
-class Call:
+class SeenCall:
     """A tool call that a guard has seen."""
 
     tool: Tool
@@ -136,7 +139,7 @@ class Call:
     contradictory: bool = False
 
 
-class _Calls(dict[str, Call]):
+class _SeenCalls(dict[str, SeenCall]):
     """A session's latest calls, by id."""
 
 
@@ -192,12 +195,12 @@ class ToolGuard(Middleware):
             )
 
     def refusal(self, what: str) -> RpcError:
-        return RpcError(f"{self.rule} {what}.", data={"kind": "policy"})
+        return RpcError(f"{self.rule} {what}.", data={"kind": ErrorKind.POLICY})
 
-    def call(self, session: Session, tool_call_id: str) -> Call | None:
-        calls = session.state(_Calls)
+    def call(self, session: Session, tool_call_id: str) -> SeenCall | None:
+        calls = session.state(_SeenCalls)
         if tool_call_id not in calls and (begun := session.tool_calls.get(tool_call_id)):
-            return Call(Tool.of(begun), session.turn)
+            return SeenCall(Tool.of(begun), session.turn)
         return calls.get(tool_call_id)
 
     def stop(self, session: Session, tool: Tool) -> None:
@@ -210,18 +213,28 @@ class ToolGuard(Middleware):
             self.tell(session.id, text, "error")
             self.cancel(turn)
 
+    def stop_running_tools(self, session: Session) -> None:
+        """Apply a rule that has just begun to the tools that are at work already."""
+        for call in list(session.tool_calls.values()) if self.watches(session) else ():
+            if call.status == "in_progress":
+                self.stop(session, Tool.of(call))
+
+    def mode_of(self, session: Session) -> str | None:
+        """The session's mode, counting one that middleware nearer to the agent has added."""
+        return settings_shown_to(self, session).mode
+
     @on
     def watch_tool(self, update: ToolUpdate) -> None:
         session = self.session(update)
         # What comes while the agent owes no answer is a replay.
-        if not (session.busy and self.watches(session)):
+        if not (session.attempt and self.watches(session)):
             return
-        calls, tool = session.state(_Calls), Tool.of(update)
+        calls, tool = session.state(_SeenCalls), Tool.of(update)
         call = self.call(session, update.tool_call_id)
         if call is None or (isinstance(update, ToolCall) and call.turn is not session.turn):
             if tool == Tool() and not isinstance(update, ToolCall):
                 return
-            call = Call(tool, session.turn)
+            call = SeenCall(tool, session.turn)
         call.contradictory |= call.tool.contradicts(tool)
         call.tool |= tool
         calls[update.tool_call_id] = call
