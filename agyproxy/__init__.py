@@ -24,6 +24,7 @@ from agyproxy.acp.requests import (
     NOT_FOUND,
     Authenticate,
     Cancel,
+    ChangeSetting,
     CloseSession,
     CreateTerminal,
     DeleteSession,
@@ -49,6 +50,8 @@ from agyproxy.acp.requests import (
     SetModel,
     WriteTextFile,
 )
+from agyproxy.acp.settings import SessionSettings
+from agyproxy.acp.settings_adapter import SettingsAdapter
 from agyproxy.acp.supervisor import Exit
 from agyproxy.acp.turns import Turn
 from agyproxy.acp.updates import (
@@ -100,6 +103,7 @@ __all__ = [
     "AvailableCommand",
     "AvailableCommandsUpdate",
     "Cancel",
+    "ChangeSetting",
     "CloseSession",
     "CommandReply",
     "ConfigOption",
@@ -142,10 +146,12 @@ __all__ = [
     "ResumeSession",
     "RpcError",
     "Session",
+    "SessionSettings",
     "SetConfigOption",
     "SetConfigOptionResult",
     "SetMode",
     "SetModel",
+    "SettingsAdapter",
     "SlashCommands",
     "TextChunk",
     "Timer",

@@ -176,6 +176,10 @@ class Middleware(bus.Middleware):
                 stack.enter_context(taking_turn(session, request, self))
             return await super().request(request)
 
+    async def change_setting(self, session: Session, name: str, value: object) -> None:
+        """Set "mode", "model", "thought_level" or the option with this id, and tell the editor."""
+        await self.request(session.settings.request_for(session.id, name, value))
+
 
 class CoreStage(Middleware):
     """A stage that the proxy itself puts at an end of the chain. Users don't see it listed."""
