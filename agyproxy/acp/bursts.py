@@ -1,5 +1,6 @@
 """Letting text chunks that arrive together pass the chain as one.
 
+Only lines that differ in nothing but their text are joined, so never chunks of two messages.
 This happens only when the agent is ahead of us, which is when speed matters. A joined chunk keeps
 the lines that it was made of, so unless a handler changes it the editor gets the same bytes.
 """
@@ -28,13 +29,13 @@ class BurstingAcp(Acp):
 
     def consult(self, active: Iterable[Middleware]) -> None:
         """Join chunks from now on only as far as all of their handlers allow."""
-        wishes = [each.chunks_kept_apart for each in active if _handles_text(each)]
-        starts = {start for wish in wishes for start in wish or ()}
-        self._kept_apart = None if None in wishes else tuple(starts)
+        allowed = [each.chunks_kept_apart for each in active if _handles_text(each)]
+        starts = {start for texts in allowed for start in texts or ()}
+        self._kept_apart = None if None in allowed else tuple(starts)
 
     def join(self, first: Frame, lines: Sequence[bytes], following: int) -> tuple[Frame, int]:
         apart = self._kept_apart
-        # Twins start alike, which is the cheapest thing to test.
+        # Lines that differ only in their text start alike, which is the cheapest thing to test.
         if apart is None or not lines[following].startswith(first.line[:64]):
             return first, 0
         is_update = first.body.get("method") == Update.method and "id" not in first.body
@@ -49,7 +50,7 @@ class BurstingAcp(Acp):
         # In a replay, each chunk is a whole message.
         if not (session and session.turn) or chunk.text.startswith(apart):
             return first, 0
-        texts = _texts_of_twins(first.line, lines[following : following + _LONGEST_BURST])
+        texts = _texts_of_like_lines(first.line, lines[following : following + _LONGEST_BURST])
         count = next((n for n, text in enumerate(texts) if text.startswith(apart)), len(texts))
         if not count:
             return first, 0
@@ -62,7 +63,7 @@ def _handles_text(middleware: Middleware) -> bool:
     return any(issubclass(kind, each) for each in accepted for kind in _STREAMED.values())
 
 
-def _texts_of_twins(line: bytes, others: Sequence[bytes]) -> list[str]:
+def _texts_of_like_lines(line: bytes, others: Sequence[bytes]) -> list[str]:
     """The text of each of the leading `others` that differs from `line` in nothing else."""
     found = _TEXT.search(line)
     if not found or line.count(b'"text":') != 1:
@@ -77,5 +78,5 @@ def _texts_of_twins(line: bytes, others: Sequence[bytes]) -> list[str]:
         texts: list[str] = orjson.loads(b'["%s"]' % b'","'.join(quoted))
     except orjson.JSONDecodeError:
         return []
-    # A quote in what was taken for a text means that its line is no twin after all.
+    # A quote in what was taken for a text means that its line differs in more than that.
     return texts if len(texts) == len(quoted) and all(type(t) is str for t in texts) else []

@@ -1,10 +1,10 @@
-"""The kernel logs every engine message, with the conversation in it, and much that is routine."""
+"""The kernel logs much that is routine. Older ones also log the conversation, as `RAW WS MSG`."""
 
 import re
 
 import attrs
 
-from agyproxy import Middleware, Place, option
+from agyproxy import Middleware, Place, option, parse_bool
 from agyproxy.antigravity import is_kernel, phrases
 
 _GLOG = r"(?P<level>[IWEF])\d{4} [\d:.]+ +\d+ [^\s\]]+\] "
@@ -18,7 +18,7 @@ _ROUTINE_LEVELS = ("I", "INFO", "DEBUG")
 class Logs(Middleware):
     """Keep conversation text and routine lines out of the editor's log."""
 
-    # Other fixes read these lines, so they are dropped last.
+    # Log lines travel toward the editor, so here the other fixes have already read them.
     place = Place.EDITOR + 1
 
     @attrs.frozen
@@ -26,7 +26,7 @@ class Logs(Middleware):
         trace: bool = option(
             False,
             "Let every line through, prompts and file contents included",
-            env={"AGYPROXY_TRACE": lambda value: value.lower() in ("1", "true", "yes", "on")},
+            env={"AGYPROXY_TRACE": lambda value: parse_bool(value, default=False)},
         )
 
     options: Options

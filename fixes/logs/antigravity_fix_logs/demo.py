@@ -17,7 +17,7 @@ async def play(editor: Simulation) -> list[str]:
 
 
 scenario = Scenario(
-    "The editor's log fills with routine lines, and with the conversation itself.",
+    "The editor's log fills with routine lines, and on older kernels with the conversation.",
     play,
-    kernel=lambda folder: Kernel(model=model),
+    kernel=lambda folder: Kernel(model=model, telemetry=True),
 )

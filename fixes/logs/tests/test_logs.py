@@ -7,13 +7,13 @@ GLOG = "0904 12:03:12.535072 8367415680 main.py:80] "
 ENGINE = "harness stderr: ERROR: logging before google.Init: "
 
 
-async def log_of(*middleware, line=None):
+async def log_of(*middleware, line=None, telemetry=True):
     async def model(turn):
         await turn.say("the secret")
         if line:
             await turn.stderr(line)
 
-    async with simulate(*middleware, agent=Kernel(model=model)) as editor:
+    async with simulate(*middleware, agent=Kernel(model=model, telemetry=telemetry)) as editor:
         await editor.prompt("hi")
     return editor.log
 
@@ -21,6 +21,12 @@ async def log_of(*middleware, line=None):
 @on_mock_clock
 async def test_problem():
     assert any("the secret" in line for line in await log_of())
+
+
+@on_mock_clock
+async def test_a_kernel_without_telemetry_still_logs_routine_lines():
+    assert await log_of(telemetry=False)
+    assert await log_of(Logs(), telemetry=False) == []
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,7 @@ async def test_trace_restores_everything():
 
 @on_mock_clock
 async def test_a_crash_report_holds_no_conversation():
-    async with simulate(Logs()) as editor:
+    async with simulate(Logs(), agent=Kernel(telemetry=True)) as editor:
         error = (await editor.prompt("say the secret;;crash")).error
         assert "RuntimeError" in error["message"]
         assert "secret" not in error["message"]

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from agyproxy import parse_bool
+
 _MAX_FRONT_MATTER = 2**14
 _MAX_DESCRIPTION = 1024
 _COMMAND_NAME = r"\w[\w.:-]{0,63}"
@@ -28,8 +30,8 @@ def parse(text: str, folder_name: str) -> SkillText:
     if description.lstrip().startswith(("'", '"', ">", "|")):
         description = _scalar(description)
     description = " ".join(description.split())[:_MAX_DESCRIPTION] or f"Use the {name} skill"
-    hidden = _scalar(fields.get("user-invocable", "")).lower() in ("false", "no", "off", "0")
-    return SkillText(name, description, not hidden, body)
+    invocable = parse_bool(_scalar(fields.get("user-invocable", "")), default=True)
+    return SkillText(name, description, invocable, body)
 
 
 def _split(text: str) -> tuple[list[str], str]:

@@ -134,7 +134,8 @@ class SystemPrompt(Middleware):
             state.awaited = None
         if not (due := state.due):
             return await forward(request)
-        # At the end it displaces no slash command, and the kernel's cut spares the user's words.
+        # The note goes last: a slash command must come first, and the kernel cuts a long
+        # prompt's end.
         result = await forward(request.appending("\n\n".join([_HEADING, *due])))
         # A prompt that failed or was cancelled may never have been stored.
         if not result.cancelled:
