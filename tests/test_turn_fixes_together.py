@@ -43,8 +43,9 @@ def names(kinds):
 
 @pytest.mark.parametrize("kinds", SUBSETS, ids=names)
 @on_mock_clock
-async def test_each_fix_does_its_job_in_any_company(kinds):
-    async with simulate(*chain(kinds), agent=Kernel(model=model)) as editor:
+async def test_each_fix_does_its_job_in_any_company(kinds, scratch_home):
+    kernel = Kernel(model=model, home=scratch_home / ".gemini")
+    async with simulate(*chain(kinds), agent=kernel) as editor:
         reply = await editor.prompt("think Hm.;;run sleep 60;;background sleep 60")
         assert (reply.text, reply.notices) == ("Done.Started. Done.", [])
         if Steering in kinds:

@@ -171,6 +171,19 @@ async def test_a_follow_up_gets_the_missing_reply(rig, model, empty):
     assert (reply_of(turn).strip(), turn.result["stopReason"]) == ("Here.", "end_turn")
 
 
+async def test_a_tool_call_written_as_text_is_made_after_all(rig, model):
+    written = "call:default_api:run_command{CommandLine:touch made}"
+    model.script(written, written, run_command("touch made", rig.workspace), "Made.")
+    async with rig.direct() as editor:
+        turn = await editor.prompt(await editor.new_session(), "Make it.")
+        assert (turn.text, turn.result["stopReason"]) == (written, "end_turn")
+    assert not (rig.workspace / "made").exists()
+    async with rig.proxied("--only", "empty-turns") as editor:
+        turn = await editor.prompt(await editor.new_session(), "Make it.")
+    assert reply_of(turn).endswith("Made.")
+    assert (rig.workspace / "made").exists()
+
+
 async def test_the_engines_own_recoveries_are_left_alone(rig, model):
     slow = HttpError(429, "Slow down.", "RESOURCE_EXHAUSTED")
     model.script(slow, Reply(), Reply(), Reply("Part", finish="MAX_TOKENS"), "Rest.")

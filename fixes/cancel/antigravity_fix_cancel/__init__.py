@@ -3,38 +3,23 @@
 import attrs
 import trio
 
-from agyproxy import (
-    AgentMessageChunk,
-    Cancel,
-    Forward,
-    PermissionResult,
-    Place,
-    Prompt,
-    PromptResult,
-    RequestPermission,
-    RpcError,
-    Session,
-    on,
-    option,
-)
-from agyproxy.antigravity import KernelFix, phrases
+from agyproxy import Forward, Place, Prompt, PromptResult, RpcError, Session, on, option
+from agyproxy.antigravity import CancelEcho, KernelFix
 
 _CANCELLED = PromptResult(stop_reason="cancelled")
 
 
 @attrs.define(eq=False, repr=False)
-class _Prompts:
-    in_flight: set[trio.CancelScope] = attrs.Factory(set)
-    #: From a cancel that met a running prompt until the next prompt is sent.
-    stopping: bool = False
-    waiting: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
+class _Queue:
+    #: Keeps the prompts that wait for cancelled work in order.
+    lock: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
 
 
 class CancelFix(KernelFix):
     """Answer a cancel promptly, without the kernel's internal text."""
 
     name = "cancel"
-    place = Place.OUTCOME
+    place = Place.OUTCOME + 1
 
     @attrs.frozen
     class Options:
@@ -46,60 +31,42 @@ class CancelFix(KernelFix):
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        session = self.session(request)
-        prompts = session.state(_Prompts)
-        if (prompts.stopping and session.busy and not session.lost) or prompts.waiting.locked():
-            with self.turn.until_cancelled():
-                async with prompts.waiting:
-                    await session.settled()
-            if self.turn.cancelled:
+        turn = self.turn
+        lock = turn.session.state(_Queue).lock
+        if _is_stopping(turn.session) or lock.locked():
+            with turn.until_cancelled():
+                async with lock:
+                    await turn.session.settled()
+            if turn.cancelled:
                 return _CANCELLED
-        prompts.stopping = False
-
-        with trio.CancelScope() as scope:
-            prompts.in_flight.add(scope)
+        async with turn.attempt() as attempt:
             try:
-                result = await forward(request)
+                with attempt.until_cancelled(self.options.grace):
+                    result = await forward(request)
+                    if attempt.cancelled and not result.cancelled:
+                        return attrs.evolve(result, stop_reason="cancelled")
+                    return result
             except RpcError:
-                if prompts.stopping:
-                    return _CANCELLED
-                raise
+                if not attempt.cancelled:
+                    raise
             finally:
-                prompts.in_flight.remove(scope)
-            if prompts.stopping and not result.cancelled:
-                return attrs.evolve(result, stop_reason="cancelled")
-            return result
-        rest = max(0, self.options.restart_after - self.options.grace)
-        forward.when_settled(self.call_later(rest, lambda: self._give_up_on(session)).cancel)
+                if attempt.abandoned:
+                    self.start_soon(self._restart_unless_it_stops, turn.session)
         return _CANCELLED
 
     @on
-    def start_the_clock(self, cancel: Cancel) -> None:
-        prompts = self.session(cancel).state(_Prompts)
-        for scope in prompts.in_flight:
-            prompts.stopping = True
-            scope.deadline = min(scope.deadline, trio.current_time() + self.options.grace)
+    def hide(self, echo: CancelEcho) -> CancelEcho | None:
+        return None
 
-    @on
-    def drop_leak(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
-        if phrases.is_cancel_text(chunk.text):
-            session = self.session(chunk)
-            if session.state(_Prompts).stopping and session.busy:
-                return None
-        return chunk
-
-    @on
-    async def late_permission(
-        self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
-    ) -> PermissionResult:
-        prompts = self.session(request).state(_Prompts)
-        if prompts.stopping and not prompts.in_flight:
-            # The editor has been told that this turn is over.
-            return PermissionResult.cancelled()
-        return await forward(request)
-
-    def _give_up_on(self, session: Session) -> None:
-        if session.busy and session.state(_Prompts).stopping:
+    async def _restart_unless_it_stops(self, session: Session) -> None:
+        with trio.move_on_after(max(0, self.options.restart_after - self.options.grace)) as wait:
+            await session.settled()
+        if wait.cancelled_caught and _is_stopping(session):
             reason = f"it ignored a cancel for {self.options.restart_after:g} s"
             self.tell(session.id, f"Restarting Antigravity: {reason}.", "warning")
-            self.start_soon(self.restart_agent, reason)
+            await self.restart_agent(reason)
+
+
+def _is_stopping(session: Session) -> bool:
+    # A lost session gets a new engine before its next prompt, so the old one's work is no matter.
+    return bool(session.attempt and session.attempt.cancelled and not session.lost)

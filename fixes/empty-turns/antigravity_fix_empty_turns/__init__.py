@@ -1,51 +1,51 @@
 """The model can end a turn with no reply, or be cut off, and the kernel calls that an end."""
 
-from collections.abc import Sequence
-
 import attrs
 
 from agyproxy import (
     AgentMessageChunk,
     AgentThoughtChunk,
-    Cancel,
+    ErrorKind,
     Forward,
-    PermissionResult,
+    Place,
     Prompt,
     PromptResult,
-    RequestPermission,
     RpcError,
     ToolCall,
-    ToolCallUpdate,
+    Turn,
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix, phrases
-from antigravity_fix_empty_turns.run import Run, asks_for_silence, is_logged_complaint
+from agyproxy.antigravity import EmptyOutput, KernelFix, is_cli, is_kernel
+from antigravity_fix_empty_turns.output import Output, asks_for_silence
 
 _REPLY = (
     "Your turn ended without a reply to the user. If their request is not yet met, go on with "
     "it. Otherwise say briefly what the outcome is. Repeat no work, and start none that they did "
     "not ask for."
 )
+_CALL = (
+    "Your reply ended in a tool call written as text, so it did not run. If you meant to call the "
+    "tool, call it now. Otherwise say in a few words that you did not."
+)
 _CONTINUE = (
     "The output limit cut you off. Continue exactly where you stopped, with no introduction and "
     "without repeating anything."
 )
+_WROTE_CALL = "The model wrote a tool call as text, so it did not run."
 
 
 @attrs.define(eq=False, repr=False)
-class _Tries:
+class _Count:
     """Kept with the turn, since another fix may prompt more than once within it."""
 
-    runs: list[Run] = attrs.Factory(list)
     follow_ups: int = 0
 
 
 class EmptyTurns(KernelFix):
     """Ask again when a turn ends without a reply or is cut off, and stop endless retries."""
 
-    # A follow-up is part of the turn that these are watching.
-    after = ("admission", "tool-calls", "tasks", "loops")
+    place = Place.FOLLOW_UP + 1
 
     @attrs.frozen
     class Options:
@@ -57,138 +57,89 @@ class EmptyTurns(KernelFix):
 
     options: Options
 
-    def __init__(self) -> None:
-        #: By session id. Prompts overlap where nothing queues them.
-        self._runs: dict[str, list[Run]] = {}
-        self._complains_in_chat = False
+    def applies(self) -> bool:
+        return super().applies() or (is_cli(self.view.agent) and self.view.protocol_version == 1)
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        turn, options = self.turn, self.options
-        tries, continuations = turn.state(_Tries), 0
-        runs = tries.runs
-        result = await self._run(request, forward, runs)
+        count, limit = self.turn.state(_Count), self.options.follow_ups
+        result = await self._whole_reply(request, forward)
+        # On `agy acp`, steering, denials and questions all end a turn with no text.
+        while is_kernel(self.view.agent) and (problem := self._problem(self.turn, result)):
+            if count.follow_ups == limit or not _may_ask_again(self.turn):
+                return self._give_up(problem, result)
+            count.follow_ups += 1
+            why, note = (
+                (problem, _CALL) if problem == _WROTE_CALL else ("The model gave no reply.", _REPLY)
+            )
+            self.tell(request.session_id, f"{why} Asking again ({count.follow_ups} of {limit}).")
+            later = await self._whole_reply(request.follow_up(note), forward)
+            result = later.plus_usage_of(result)
+        return result
+
+    async def _whole_reply(
+        self, request: Prompt, forward: Forward[Prompt, PromptResult]
+    ) -> PromptResult:
+        turn, count = self.turn, 0
+        result = await forward(request)
         try:
-            while not turn.cancelled and request.session_id not in self._runs:
-                if result.stop_reason == "max_tokens":
-                    if continuations == options.continuations or not runs[-1].can_continue:
-                        break
-                    continuations += 1
-                    note = _CONTINUE
-                elif result.stop_reason == "end_turn" and self._lacks_reply(runs):
-                    if tries.follow_ups == options.follow_ups or not self._may_follow_up(runs):
-                        self._give_up(runs, result)
-                        break
-                    tries.follow_ups += 1
-                    note = _REPLY
-                    count = f"{tries.follow_ups} of {options.follow_ups}"
-                    self.tell(
-                        request.session_id, f"The model gave no reply. Asking again ({count})."
-                    )
-                else:
+            while result.stop_reason == "max_tokens" and count < self.options.continuations:
+                if not (_may_go_on(turn) and turn.attempts[-1].state(Output).can_continue):
                     break
-                later = await self._run(request.follow_up(note), forward, runs)
-                result = later.plus_usage_of(result)
+                count += 1
+                result = (await forward(request.follow_up(_CONTINUE))).plus_usage_of(result)
         finally:
             # Only now: a line in the chat would have split the reply, perhaps inside a code block.
-            if continuations:
-                times = "once" if continuations == 1 else f"{continuations} times"
-                self.tell(
-                    request.session_id,
-                    f"The reply met the output limit, so the model was asked {times} to go on.",
-                )
+            if count:
+                times = "once" if count == 1 else f"{count} times"
+                text = f"The reply met the output limit, so the model was asked {times} to go on."
+                self.tell(request.session_id, text)
         return result
 
-    async def _run(
-        self, request: Prompt, forward: Forward[Prompt, PromptResult], runs: list[Run]
-    ) -> PromptResult:
-        run, running = Run(), self._runs.setdefault(request.session_id, [])
-        runs.append(run)
-        running.append(run)
-        try:
-            result = await forward(request)
-        finally:
-            running.remove(run)
-            if not running:
-                del self._runs[request.session_id]
-        if run.stopped and result.cancelled and not self.turn.cancelled:
-            return attrs.evolve(result, stop_reason="end_turn")
-        return result
-
-    def _lacks_reply(self, runs: Sequence[Run]) -> bool:
-        if runs[-1].stopped:
-            return True
-        return not any(run.replied for run in runs) and self._may_follow_up(runs)
-
-    def _may_follow_up(self, runs: Sequence[Run]) -> bool:
-        request = self.turn.request
-        denied = any(run.denied for run in runs)
-        return not (denied or request.command or asks_for_silence(request.text))
-
-    def _give_up(self, runs: Sequence[Run], result: PromptResult) -> None:
-        request = self.turn.request
-        message = (
-            "The model kept producing empty output, so the turn was stopped."
-            if runs[-1].stopped
-            else "The model ended the turn without a reply."
-        )
-        if any(run.shown for run in runs) or asks_for_silence(request.text):
-            self.tell(request.session_id, message, "warning")
-        else:
-            raise RpcError(
-                f"{message} Try other words, or another model.",
-                data={"kind": "empty_turn", "usage": result.usage},
-            )
-
-    @on
-    def text(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
-        text, runs = chunk.text, self._runs.get(chunk.session_id, ())
-        if runs and text.startswith(phrases.EMPTY_OUTPUT):
-            self._complains_in_chat = True
-            runs[0].complaints += 1
-            self._stop_retries(chunk.session_id, runs[0], runs[0].complaints)
+    def _problem(self, turn: Turn, result: PromptResult) -> str | None:
+        if turn.stopped_by(self) and result.stop_reason in ("cancelled", "end_turn"):
+            return "The model kept producing empty output, so the turn was stopped."
+        if result.stop_reason != "end_turn" or not _may_go_on(turn):
             return None
-        for run in runs:
-            if run.stopped and phrases.is_cancel_text(text):
-                return None
-            run.said(text)
-        return chunk
+        outputs = [attempt.state(Output) for attempt in turn.attempts]
+        if next((each.ends_in_written_call for each in outputs[::-1] if each.has_content), False):
+            return _WROTE_CALL
+        replied = any(each.replied and not each.ends_in_written_call for each in outputs)
+        return (
+            "The model ended the turn without a reply."
+            if not replied and _may_ask_again(turn)
+            else None
+        )
+
+    def _give_up(self, problem: str, result: PromptResult) -> PromptResult:
+        turn = self.turn
+        shown = any(attempt.state(Output).shown for attempt in turn.attempts)
+        if problem == _WROTE_CALL or not (shown or asks_for_silence(turn.request.text)):
+            data = {"kind": ErrorKind.EMPTY_TURN, "usage": result.usage}
+            raise RpcError(f"{problem} Try other words, or another model.", data=data)
+        self.tell(turn.session.id, problem, "warning")
+        return attrs.evolve(result, stop_reason="end_turn")
 
     @on
-    def activity(self, update: AgentThoughtChunk | ToolCall | ToolCallUpdate) -> None:
-        for run in self._runs.get(update.session_id, ()):
-            if isinstance(update, AgentThoughtChunk):
-                # No progress: the engine counts an output of thoughts alone as empty.
-                run.shown |= bool(update.text.strip())
-            elif isinstance(update, ToolCall):
-                run.progress()
-            else:
-                # A policy nearer to the kernel denies without a request passing here.
-                run.denied |= update.raw_output == "Rejected by user"
+    def stop_retries(self, empty: EmptyOutput) -> EmptyOutput | None:
+        attempt = self.session(empty).attempt
+        if attempt and not attempt.cancelled and 0 < self.options.empty_outputs <= empty.in_a_row:
+            attempt.stop("the model kept producing empty output", by=self)
+        return None
 
     @on
-    async def permission(
-        self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
-    ) -> PermissionResult:
-        runs, allowed = list(self._runs.get(request.session_id, ())), False
-        try:
-            result = await forward(request)
-            allowed = request.allowed_by(result)
-            return result
-        finally:
-            for run in runs:
-                run.denied |= not allowed
+    def watch(self, update: AgentMessageChunk | AgentThoughtChunk | ToolCall) -> None:
+        # Where nothing queues prompts, the kernel mixes up their output, so it counts for each.
+        for turn in self.session(update).turns:
+            if turn.attempts:
+                turn.attempts[-1].state(Output).add(update)
 
-    def stderr(self, line: str) -> str:
-        # The line names no session, so it counts only while a single one is at work.
-        if len(self._runs) == 1 and not self._complains_in_chat and is_logged_complaint(line):
-            [(session_id, [run, *_])] = self._runs.items()
-            run.logged_complaints += 1
-            self._stop_retries(session_id, run, run.logged_complaints)
-        return line
 
-    def _stop_retries(self, session_id: str, run: Run, count: int) -> None:
-        limit = self.options.empty_outputs
-        if limit and count % limit == 0:
-            run.stopped = True
-            self.send(Cancel(session_id=session_id))
+def _may_go_on(turn: Turn) -> bool:
+    """Whether the agent got the prompt, rather than middleware answering it, and is free again."""
+    return bool(turn.attempts) and not (turn.cancelled or turn.session.busy)
+
+
+def _may_ask_again(turn: Turn) -> bool:
+    denied = any(attempt.denied for attempt in turn.attempts)
+    return not (denied or turn.request.command or asks_for_silence(turn.request.text))

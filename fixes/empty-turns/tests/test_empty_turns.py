@@ -5,7 +5,7 @@ from agyproxy import Middleware, Place, Prompt, PromptResult, on
 from agyproxy.antigravity.phrases import EMPTY_OUTPUT
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_empty_turns import EmptyTurns
-from antigravity_fix_empty_turns.run import asks_for_silence
+from antigravity_fix_empty_turns.output import asks_for_silence
 
 LOGGED = f'System step error (HTTP 0): {EMPTY_OUTPUT}, these cannot both be empty")'
 
@@ -269,3 +269,94 @@ async def test_an_echo_of_the_engines_notice_is_no_reply(after_echo, prompts):
     async with simulate(EmptyTurns(), agent=(kernel := Kernel(model=model))) as editor:
         assert (await editor.prompt("hi")).text.endswith("Done.")
         assert len(kernel.prompts) == prompts
+
+
+WRITTEN_CALLS = [
+    ["call:default_api:run_command{CommandLine:make,Cwd:/work}"],
+    ["\n ca", "ll:default_", "api:view_file{AbsolutePath:", "/a.py}", "\n"],
+    ["call:default_api:run_command{CommandLine:<ctrl46>echo `date`<ctrl46>}<ctrl45>"],
+    ["<|tool_call>call:list_dir{DirectoryPath:.}<tool_call|>"],
+    ["call:default_api:write_to_file{CodeContent:", "x = 1\n" * 5000, "}"],
+    ["call:default_api:ci.get-job{id:1}call:default_api:ci.get-job{id:2}"],
+    ["Voy a ejecutar `make`.\n\n", "call:default_api:run_command{CommandLine:make}"],
+    ["テストを実行します。call:default_api:run_command{CommandLine:pytest}"],
+    ['```tool_code\nprint(default_api.run_command(CommandLine="make"))\n```'],
+]
+
+
+@pytest.mark.parametrize("chunks", WRITTEN_CALLS, ids=range(len(WRITTEN_CALLS)))
+@pytest.mark.parametrize("after_work", [False, True])
+@on_mock_clock
+async def test_a_tool_call_written_as_text_is_asked_for_again(chunks, after_work):
+    async def writes(turn):
+        if after_work:
+            await turn.say("Looking. " * 1000)
+            await turn.read("notes.txt")
+        await turn.say(*chunks)
+
+    async def calls(turn):
+        await turn.run("make")
+        await turn.say("Built (at last)")
+
+    async with simulate(EmptyTurns(), agent=kernel(writes, calls)) as editor:
+        reply = await editor.prompt("Build it.")
+        assert (reply.stop_reason, reply.tool_calls[-1]["status"]) == ("end_turn", "completed")
+        assert reply.notices == [
+            "The model wrote a tool call as text, so it did not run. Asking again (1 of 2)."
+        ]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "then", "prompts"),
+    [("Go.", say(*WRITTEN_CALLS[0]), 3), ("Go.", nothing, 3), ("/review", nothing, 1)],
+)
+@on_mock_clock
+async def test_a_tool_call_that_stays_text_is_an_error(prompt, then, prompts):
+    async with simulate(EmptyTurns(), agent=kernel(say(*WRITTEN_CALLS[0]), then)) as editor:
+        error = (await editor.prompt(prompt)).error
+        assert error["data"]["kind"] == "empty_turn"
+        assert "tool call as text" in error["message"]
+        assert len(editor.agent.prompts) == prompts
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "It wrote `call:default_api:run_command{CommandLine:ls}`",
+        "Like this:\n```\ncall:default_api:run_command{CommandLine:ls}\n```",
+        "Like this:\n\n    call:default_api:run_command{CommandLine:ls}",
+        "The syntax is call:default_api:run_command{CommandLine:ls}",
+        "call:default_api:run_command{CommandLine:ls} is how a model spells a call.",
+        "```python\nprint(default_api.get_user(1))\n```",
+        '{"call": {"default_api": 1}}',
+    ],
+)
+@on_mock_clock
+async def test_left_alone_a_reply_about_a_tool_call(text):
+    async with simulate(EmptyTurns(), agent=kernel(say(text))) as editor:
+        assert (await editor.prompt("Explain.")).text == text
+        assert not list(editor.traffic.made_or_changed())
+
+
+@on_mock_clock
+async def test_agy_acp_is_continued_after_the_output_limit_and_for_nothing_else():
+    async with simulate(EmptyTurns(), agent=ScriptedAgent("Antigravity ACP Server")) as editor:
+        agent, reply = editor.agent, editor.prompt("Go.")
+        for text, reason in [("Half ", "max_tokens"), ("whole.", "end_turn")]:
+            prompt = await agent.next("session/prompt")
+            agent.say(text)
+            agent.end_turn(prompt, reason)
+        assert ((await reply).text, reply.stop_reason) == ("Half whole.", "end_turn")
+
+        reply = editor.prompt("Go.")
+        agent.end_turn(await agent.next("session/prompt"))
+        assert ((await reply).stop_reason, reply.notices) == ("end_turn", [])
+
+        reply = editor.prompt("Go.")
+        prompt = await agent.next("session/prompt")
+        editor.prompt("A message that steers it.")
+        await agent.next("session/prompt")
+        agent.say("Half ")
+        agent.end_turn(prompt, "max_tokens")
+        assert (await reply).stop_reason == "max_tokens"
+        assert len(agent.messages("session/prompt")) == 5

@@ -6,27 +6,24 @@ import attrs
 import trio
 
 from agyproxy import (
-    AgentMessageChunk,
-    Cancel,
+    Attempt,
     Forward,
     Model,
-    PermissionResult,
+    Place,
     Prompt,
     PromptResult,
     ReadTextFile,
-    RequestPermission,
     ToolUpdate,
     Turn,
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix, phrases
-from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity.conversation import Conversation
 
 if TYPE_CHECKING:
     from antigravity_fix_loops.calls import Calls
     from antigravity_fix_loops.detector import Loop
-    from antigravity_fix_loops.stored import Findings
 
 _STEERING = (
     "You were interrupted because you kept making the same tool calls and getting the same "
@@ -40,25 +37,16 @@ _CALLS_OF_DOUBT = 2
 
 
 @attrs.define(eq=False, repr=False)
-class _Run:
-    """The model's work on one prompt: the user's, or the one that steers it."""
-
-    turn: Turn
-    steered: bool
+class _Watch:
     calls: "Calls | None" = None
     checking: bool = False
     warned: bool = False
-    #: Whether this fix has cancelled it, and whether someone nearer to the editor has.
-    stopped: bool = False
-    interrupted: bool = False
-    dialogs: set[trio.CancelScope] = attrs.Factory(set)
 
 
 class Loops(KernelFix):
     """Stop tool calls that repeat without progress, and steer the model once."""
 
-    after = ("tool-calls", "tasks")
-    before = ("empty-turns",)
+    place = Place.FOLLOW_UP + 1
 
     @attrs.frozen
     class Options:
@@ -71,33 +59,22 @@ class Loops(KernelFix):
 
     options: Options
 
-    def __init__(self) -> None:
-        self._runs: dict[str, _Run] = {}
-
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        if request.session_id in self._runs:
-            # It overlaps a turn that is being watched already.
-            return await forward(request)
-        try:
-            run = self._runs[request.session_id] = _Run(self.turn, steered=False)
-            first = await forward(request)
-            if not _was_broken_off(run, first):
-                return first
-            run = self._runs[request.session_id] = _Run(self.turn, steered=True)
-            result = (await forward(request.follow_up(_STEERING))).plus_usage_of(first)
-            if _was_broken_off(run, result):
-                return attrs.evolve(result, stop_reason="max_turn_requests")
-            return result
-        finally:
-            del self._runs[request.session_id]
+        turn = self.turn
+        result = await forward(request)
+        if result.cancelled and turn.stopped_by(self) and not self._has_steered(turn):
+            result = (await forward(request.follow_up(_STEERING))).plus_usage_of(result)
+        if result.cancelled and turn.stopped_by(self):
+            return attrs.evolve(result, stop_reason="max_turn_requests")
+        return result
 
     @on
     def tool(self, update: ToolUpdate) -> None:
-        if run := self._runs.get(update.session_id):
-            calls = self._calls(run)
+        if attempt := self.session(update).attempt:
+            calls = self._calls(attempt)
             if loop := calls.see(update, trio.current_time()):
-                self._suspect(run, loop, in_subagent=bool(calls.owner(update.tool_call_id)))
+                self._suspect(attempt, loop, in_subagent=bool(calls.owner(update.tool_call_id)))
 
     @on
     async def editor_read(
@@ -105,121 +82,78 @@ class Loops(KernelFix):
     ) -> Model:
         # A read through the editor gets no result in its tool call, so this is the only sign of it.
         result = await forward(request)
-        if run := self._runs.get(request.session_id):
+        if attempt := self.session(request).attempt:
             from antigravity_fix_loops.actions import other_call
 
             action = other_call(request.method, request.raw, result.raw, exact=True)
-            title = f"Read {request.path}"
-            if loop := self._calls(run).add(action._replace(title=title), None):
-                self._suspect(run, loop, in_subagent=False)
+            if loop := self._calls(attempt).add(
+                action._replace(title=f"Read {request.path}"), None
+            ):
+                self._suspect(attempt, loop, in_subagent=False)
         return result
 
-    @on
-    def interrupted(self, cancel: Cancel) -> None:
-        if run := self._runs.get(cancel.session_id):
-            run.interrupted = True
+    def _has_steered(self, turn: Turn) -> bool:
+        return any(each.stopped and each.stopped.by == self.name for each in turn.attempts[:-1])
 
-    @on
-    def hide_own_cancel(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
-        run = self._runs.get(chunk.session_id)
-        if run and run.stopped and phrases.is_cancel_text(chunk.text):
-            return None
-        return chunk
-
-    @on
-    async def permission(
-        self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
-    ) -> PermissionResult:
-        run = self._runs.get(request.session_id)
-        if run is None:
-            return await forward(request)
-        if not run.stopped:
-            with trio.CancelScope() as dialog:
-                run.dialogs.add(dialog)
-                try:
-                    return await forward(request)
-                finally:
-                    run.dialogs.remove(dialog)
-        # The editor knows nothing of this fix's cancel, so it would leave the dialog open.
-        return PermissionResult.cancelled()
-
-    def _calls(self, run: _Run) -> "Calls":
-        if run.calls is None:
+    def _calls(self, attempt: Attempt) -> "Calls":
+        if (watch := attempt.state(_Watch)).calls is None:
             from antigravity_fix_loops.calls import Calls
 
-            run.calls = Calls(run.turn.session.id, self.options.repeats, self.options.rounds)
-        return run.calls
+            watch.calls = Calls(attempt.turn.session.id, self.options.repeats, self.options.rounds)
+        return watch.calls
 
-    def _suspect(self, run: _Run, loop: "Loop", *, in_subagent: bool) -> None:
+    def _suspect(self, attempt: Attempt, loop: "Loop", *, in_subagent: bool) -> None:
         from antigravity_fix_loops.actions import asks_for_repeats
 
-        if run.checking or not self._is_live(run) or asks_for_repeats(run.turn.request.text):
+        watch = attempt.state(_Watch)
+        if watch.checking or attempt.cancelled or asks_for_repeats(attempt.turn.request.text):
             return
-        if in_subagent:
-            if loop.overrun >= _CALLS_OF_DOUBT:
-                self._warn(run, loop, "A subagent can't be stopped alone.")
-            return
-        run.checking = True
-        self.start_soon(self._judge, run, loop, bool(self._calls(run).running_commands))
+        if not in_subagent:
+            watch.checking = True
+            open_calls = attempt.turn.session.tool_calls.values()
+            attempt.start_soon(
+                self._judge, attempt, loop, any(c.kind == "execute" for c in open_calls)
+            )
+        elif loop.overrun >= _CALLS_OF_DOUBT:
+            self._warn(attempt, loop, "A subagent can't be stopped alone.")
 
-    async def _judge(self, run: _Run, seen: "Loop", commands_at_work: bool) -> None:
-        try:
-            stored = await self._examine_database(run.turn.session.id)
-        finally:
-            run.checking = False
-        if not self._is_live(run):
+    async def _judge(self, attempt: Attempt, seen: "Loop", commands_at_work: bool) -> None:
+        from antigravity_fix_loops.stored import examine
+
+        conversation = Conversation.find(attempt.turn.session.id, self.view.launch.env)
+        stored = await examine(conversation, self.options.repeats, self.options.rounds)
+        attempt.state(_Watch).checking = False
+        if attempt.cancelled:
             return
         if stored and not stored.loop and stored.calls >= seen.calls - seen.overrun:
             return  # The calls only look alike.
-        subagents_at_work = stored.subagents_at_work if stored else self._calls(run).has_subagents
+        subagents = stored.subagents_at_work if stored else self._calls(attempt).has_subagents
         if not (seen.exact or (stored and stored.loop and stored.loop.exact)):
             if seen.overrun >= _CALLS_OF_DOUBT:
-                self._warn(run, seen, "Its real arguments or results can't be seen.")
-        elif commands_at_work or subagents_at_work:
-            self._warn(run, seen, "Stopping it would end the background work too.")
+                self._warn(attempt, seen, "Its real arguments or results can't be seen.")
+        elif commands_at_work or subagents:
+            self._warn(attempt, seen, "Stopping it would end the background work too.")
         elif seen.seconds_per_call >= _SECONDS_PER_POLL and any(a.external for a in seen.cycle):
-            self._warn(run, seen, "It may be waiting for something.")
+            self._warn(attempt, seen, "It may be waiting for something.")
         else:
-            self._stop(run, seen)
+            self._stop(attempt, seen)
 
-    async def _examine_database(self, session_id: str) -> "Findings | None":
-        from antigravity_fix_loops.stored import examine
-
-        if not (conversation := Conversation.find(session_id, self.view.launch.env)):
-            return None
-        repeats, rounds = self.options.repeats, self.options.rounds
-        try:
-            findings = await conversation.read(lambda reader: examine(reader, repeats, rounds))
-        except UnreadableError:
-            return None
-        return findings if findings.calls else None
-
-    def _is_live(self, run: _Run) -> bool:
-        is_current = self._runs.get(run.turn.session.id) is run
-        return is_current and not (run.stopped or run.interrupted or run.turn.cancelled)
-
-    def _warn(self, run: _Run, loop: "Loop", why_not_stopped: str) -> None:
-        if not run.warned:
-            run.warned = True
+    def _warn(self, attempt: Attempt, loop: "Loop", why_not_stopped: str) -> None:
+        if not (watch := attempt.state(_Watch)).warned:
+            watch.warned = True
             text = f"The model may be in a loop: {_describe(loop)}.\n{why_not_stopped}"
-            self.tell(run.turn.session.id, f"{text} Cancel the turn if it is stuck.", "warning")
+            self.tell(attempt.turn.session.id, f"{text} Cancel the turn if it is stuck.", "warning")
 
-    def _stop(self, run: _Run, loop: "Loop") -> None:
-        session_id, run.stopped = run.turn.session.id, True
+    def _stop(self, attempt: Attempt, loop: "Loop") -> None:
         outcome = (
             "This is its second loop, so the turn ends here."
-            if run.steered
+            if self._has_steered(attempt.turn)
             else "Asking it to try something else."
         )
         text = f"Stopping a loop: {_describe(loop)}, with the same results.\n{outcome}"
-        self.tell(session_id, text, "warning")
-        self.send(Cancel(session_id=session_id))
-        for dialog in run.dialogs:
-            dialog.cancel()
-
-
-def _was_broken_off(run: _Run, result: PromptResult) -> bool:
-    return run.stopped and result.cancelled and not (run.interrupted or run.turn.cancelled)
+        self.tell(attempt.turn.session.id, text, "warning")
+        if not attempt.cancelled:  # Middleware may have answered the notice with a cancel.
+            attempt.stop("the model was in a loop", by=self)
 
 
 def _describe(loop: "Loop") -> str:

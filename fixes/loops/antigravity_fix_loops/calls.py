@@ -1,4 +1,4 @@
-"""The tool calls that follow one prompt to the model. There is no I/O here."""
+"""The tool calls of one attempt. There is no I/O here."""
 
 import attrs
 
@@ -19,7 +19,6 @@ class Calls:
     repeats: int
     rounds: int
     has_subagents: bool = False
-    running_commands: set[str] = attrs.Factory(set)
     _announced: dict[str, ToolCall] = attrs.field(factory=dict, init=False)
     _detectors: dict[str, Detector] = attrs.field(factory=dict, init=False)
 
@@ -32,14 +31,9 @@ class Calls:
         call_id = update.tool_call_id
         if isinstance(update, ToolCall):
             self._announced[call_id] = update
-            if update.kind == "execute":
-                self.running_commands.add(call_id)
-            elif (update.title or "").rstrip("?").endswith(phrases.SUBAGENT_TOOLS):
-                self.has_subagents = True
-        if not update.finished:
-            return None
-        self.running_commands.discard(call_id)
-        call = self._announced.pop(call_id, None)
+            tool = "" if update.kind == "execute" else (update.title or "").rstrip("?")
+            self.has_subagents |= tool.endswith(phrases.SUBAGENT_TOOLS)
+        call = self._announced.pop(call_id, None) if update.finished else None
         # These two are the kernel's tidying up at the end of a turn, not results.
         if call is None or update.raw_output in (None, _NEVER_EXECUTED):
             return None

@@ -1,7 +1,9 @@
 """A second opinion from the session's database, which has the real arguments and results."""
 
+import contextlib
 from typing import NamedTuple
 
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from agyproxy.antigravity.conversation.reader import Reader
 from agyproxy.antigravity.conversation.steps import UNFINISHED, Step, StepType
 from antigravity_fix_loops import actions
@@ -19,7 +21,15 @@ class Findings(NamedTuple):
     subagents_at_work: bool
 
 
-def examine(reader: Reader, repeats: int, rounds: int) -> Findings:
+async def examine(conversation: Conversation | None, repeats: int, rounds: int) -> Findings | None:
+    """None if there is no database, or it shows no calls."""
+    with contextlib.suppress(UnreadableError):
+        if conversation:
+            return await conversation.read(lambda reader: _examine(reader, repeats, rounds))
+    return None
+
+
+def _examine(reader: Reader, repeats: int, rounds: int) -> Findings | None:
     """Reads a bounded number of rows, however long the conversation is."""
     prompt = reader.last(StepType.USER)
     start = prompt.idx if prompt else -1
@@ -30,7 +40,7 @@ def examine(reader: Reader, repeats: int, rounds: int) -> Findings:
     detector, loop = Detector(repeats, rounds), None
     for action in found:
         loop = detector.add(action)
-    return Findings(loop, len(found), _subagents_at_work(reader, start))
+    return Findings(loop, len(found), _subagents_at_work(reader, start)) if found else None
 
 
 def _action(step: Step) -> Action | None:

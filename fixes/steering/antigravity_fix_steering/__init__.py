@@ -8,23 +8,18 @@ import attrs
 import trio
 
 from agyproxy import (
-    AvailableCommand,
-    AvailableCommandsUpdate,
     Forward,
     Place,
     Prompt,
     PromptResult,
+    SlashCommands,
     Turn,
     on,
     option,
+    slash_command,
 )
 from agyproxy.antigravity import KernelFix
 
-_BTW = AvailableCommand(
-    name="btw",
-    description="Ask a side question. The running task is taken up again afterwards.",
-    input={"hint": "question"},
-)
 _ASIDE = "This is a side question. Answer it briefly, change nothing, and do no other work."
 _RESUME = (
     "The side question is dealt with. Take up the task that it interrupted, from where you "
@@ -32,38 +27,31 @@ _RESUME = (
 )
 #: Zed and Paseo cancel the running turn themselves, and send the message up to 2 s later.
 _SECONDS_FROM_CANCEL_TO_MESSAGE = 2.5
-
 _CANCELLED = PromptResult(stop_reason="cancelled")
-_HANDLED = PromptResult(stop_reason="end_turn")
 
 
 @attrs.define(eq=False, repr=False)
-class _Line:
+class _Queue:
     """A session's turns, in the order in which they run. Only the first may use the kernel."""
 
     turns: list[Turn] = attrs.Factory(list)
     moved: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
     #: When the last turn that ran was cut short, if it was.
     interrupted_at: float = -math.inf
-    #: Whether a skill has that name.
-    btw_is_taken: bool = False
-
-    def waits_behind(self, turn: Turn) -> bool:
-        """Whether it has to wait for more than a cancelled turn's last breath."""
-        return not all(each.cancelled for each in self.turns[: self.turns.index(turn)])
 
 
 @attrs.define(eq=False, repr=False)
-class _Marks:
+class _TurnFlags:
+    is_side_question: bool = False
     quoted: bool = False
     #: Ended by a stop word, so no side question takes it up again.
     stopped: bool = False
 
 
-class Steering(KernelFix):
+class Steering(KernelFix, SlashCommands):
     """Queue a message that is sent during a turn, or let it interrupt or stop that turn."""
 
-    place = Place.QUEUE
+    place = Place.QUEUE + 1
 
     @attrs.frozen
     class Options:
@@ -76,90 +64,89 @@ class Steering(KernelFix):
 
     options: Options
 
-    @on
-    def advertise(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate:
-        line = self.session(update).state(_Line)
-        line.btw_is_taken = any(command.name == _BTW.name for command in update.available_commands)
-        if line.btw_is_taken:
-            return update
-        return attrs.evolve(update, available_commands=[*update.available_commands, _BTW])
+    @slash_command(
+        "Ask a side question. The running task is taken up again afterwards.",
+        hint="question",
+        gives_way=True,
+    )
+    async def btw(self, request: Prompt, argument: str) -> str | Prompt:
+        if _sole_text(request) == "/btw":
+            return "Put your question after the command: /btw QUESTION"
+        self.turn.state(_TurnFlags).is_side_question = True
+        return request.appending(_ASIDE)
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         turn = self.turn
-        line = turn.session.state(_Line)
-        aside = request.command == _BTW.name and not line.btw_is_taken
-        if aside and _sole_text(request) == "/btw":
-            self.tell(request.session_id, "Put your question after the command: /btw QUESTION")
-            return _HANDLED
-        if line.turns and not turn.cancelled and self._is_stop_word(request):
-            return await self._stop(line)
-
-        line.turns.append(turn)
+        queue = turn.session.state(_Queue)
+        if queue.turns and not turn.cancelled and self._is_stop_word(request):
+            return await self._stop(list(queue.turns))
+        queue.turns.append(turn)
         try:
-            if line.turns[0] is not turn:
-                await self._wait_in(line, aside)
-            result = _CANCELLED if turn.cancelled else await self._run(request, forward, aside)
-            if result.cancelled and not turn.prompts_sent:
-                self._quote_unsent(line, turn)
+            if queue.turns[0] is not turn and not turn.cancelled:
+                await self._wait_in(queue)
+            result = _CANCELLED if turn.cancelled else await self._run(request, forward, queue)
+            if result.cancelled and not turn.attempts:
+                self._quote_unsent(queue, turn)
             return result
         finally:
-            line.turns.remove(turn)
-            line.moved.unpark_all()
+            queue.turns.remove(turn)
+            queue.moved.unpark_all()
 
     def _is_stop_word(self, request: Prompt) -> bool:
         word = _sole_text(request).strip("/.! ").casefold()
         return bool(word) and word in map(str.casefold, self.options.stop_words)
 
-    async def _stop(self, line: _Line) -> PromptResult:
+    async def _stop(self, turns: Sequence[Turn]) -> PromptResult:
         self.tell(self.turn.session.id, "Stopping.")
-        stopped = list(line.turns)
-        for turn in stopped:
-            turn.state(_Marks).stopped = True
+        for turn in turns:
+            turn.state(_TurnFlags).stopped = True
             self.cancel(turn)
         with self.turn.until_cancelled():
-            for turn in stopped:
+            for turn in turns:
                 await turn.finished()
-        return _CANCELLED if self.turn.cancelled else _HANDLED
+        return _CANCELLED if self.turn.cancelled else PromptResult(stop_reason="end_turn")
 
-    async def _wait_in(self, line: _Line, aside: bool) -> None:
-        turn, running = self.turn, line.turns[0]
-        if turn.cancelled:
-            return
+    async def _wait_in(self, queue: _Queue) -> None:
+        turn, running = self.turn, queue.turns[0]
+        goes_first = turn.state(_TurnFlags).is_side_question
         # To cancel a turn that the kernel has yet to get would lose its message.
-        if running.prompts_sent and (aside or self.options.mode == "interrupt"):
+        if running.attempts and (goes_first or self.options.mode == "interrupt"):
             if not running.cancelled:
                 self.tell(turn.session.id, "Interrupting the running turn for your message.")
                 self.cancel(running)
-            if aside:
-                line.turns.insert(1, line.turns.pop())
-        if line.waits_behind(turn):
+            if goes_first:
+                queue.turns.insert(1, queue.turns.pop())
+        # A cancelled turn answers within 1.5 s, so waiting for it needs no notice.
+        if not all(each.cancelled for each in queue.turns[: queue.turns.index(turn)]):
             self.tell(turn.session.id, "Your message is queued until the work before it is done.")
         with turn.until_cancelled():
-            while line.turns[0] is not turn:
-                await line.moved.park()
+            while queue.turns[0] is not turn:
+                await queue.moved.park()
 
     async def _run(
-        self, request: Prompt, forward: Forward[Prompt, PromptResult], aside: bool
+        self, request: Prompt, forward: Forward[Prompt, PromptResult], queue: _Queue
     ) -> PromptResult:
-        turn = self.turn
-        line = turn.session.state(_Line)
-        resumes = trio.current_time() - line.interrupted_at <= _SECONDS_FROM_CANCEL_TO_MESSAGE
-        line.interrupted_at = -math.inf
-        result = await forward(request.appending(_ASIDE) if aside else request)
-        if aside and resumes and result.stop_reason == "end_turn" and not turn.cancelled:
+        turn, flags = self.turn, self.turn.state(_TurnFlags)
+        pause = trio.current_time() - queue.interrupted_at
+        queue.interrupted_at = -math.inf
+        result = await forward(request)
+        if not turn.attempts:
+            return result  # Middleware has answered it, and the model is to get nothing.
+        resumes = flags.is_side_question and pause <= _SECONDS_FROM_CANCEL_TO_MESSAGE
+        if resumes and result.stop_reason == "end_turn" and not turn.cancelled:
             self.tell(request.session_id, "Going back to the interrupted task.")
             result = (await forward(request.follow_up(_RESUME))).plus_usage_of(result)
-        if result.cancelled and turn.prompts_sent and not turn.state(_Marks).stopped:
-            line.interrupted_at = trio.current_time()
+        if result.cancelled and not flags.stopped:
+            queue.interrupted_at = trio.current_time()
         return result
 
-    def _quote_unsent(self, line: _Line, last: Turn) -> None:
-        # One cancel wakes the waiting turns in any order, so each speaks for those before it.
-        for turn in line.turns[: line.turns.index(last) + 1]:
-            marks = turn.state(_Marks)
-            if (turn.cancelled or turn is last) and not turn.prompts_sent and not marks.quoted:
-                marks.quoted = True
+    def _quote_unsent(self, queue: _Queue, last: Turn) -> None:
+        # One cancel wakes the waiting turns in any order, so each quotes those before it too.
+        for turn in queue.turns[: queue.turns.index(last) + 1]:
+            flags = turn.state(_TurnFlags)
+            if (turn.cancelled or turn is last) and not turn.attempts and not flags.quoted:
+                flags.quoted = True
                 quote = _quote(turn.request)
                 self.tell(turn.session.id, f"Cancelled before it was sent:\n{quote}", "warning")
 

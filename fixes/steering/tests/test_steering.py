@@ -184,7 +184,7 @@ async def test_btw_is_advertised_and_alone_interrupts_nothing():
         names = [command["name"] for command in update["availableCommands"]]
         assert names == ["plan", "logout", "usage", "btw"]
         first = await running(editor)
-        assert "/btw QUESTION" in (await editor.prompt("/btw ")).notices[0]
+        assert "/btw QUESTION" in (await editor.prompt("/btw ")).text
         assert (await first).stop_reason == "end_turn"
 
 
@@ -195,8 +195,10 @@ async def test_a_skill_called_btw_is_an_ordinary_command():
         editor.agent.update("available_commands_update", availableCommands=[skill])
         await editor.idle()
         editor.prompt("/btw now")
-        await editor.agent.next("session/prompt")
-        assert not list(editor.traffic.made_or_changed())
+        assert (await editor.agent.next("session/prompt"))["params"] == editor.sent[-1]["params"]
+        assert editor.seen().of_kind("available_commands_update")[-1]["availableCommands"] == [
+            skill
+        ]
 
 
 @on_mock_clock
