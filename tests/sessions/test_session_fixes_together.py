@@ -75,7 +75,7 @@ async def test_one_guard_never_takes_the_others_filter_for_the_editors(kernel, l
         await editor.load(session)
         await editor.set_mode("default")
         await editor.prompt("hello")
-    disabled = set(kernel.store.meta(session)["tool_filter"]["disabled_tools"]) - {"run_workflow"}
+    disabled = set(kernel.store.meta(session)["tool_filter"]["disabledTools"]) - {"run_workflow"}
     assert disabled == ({"schedule"} if last == "modes" else {"schedule", "view_file"})
 
 

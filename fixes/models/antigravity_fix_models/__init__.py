@@ -8,10 +8,9 @@ import attrs
 from agyproxy import (
     INVALID_PARAMS,
     AvailableCommandsUpdate,
-    ConfigOptionUpdate,
+    ConfigOption,
     Done,
     Forward,
-    Middleware,
     NewSession,
     OpenSession,
     OpenSessionResult,
@@ -24,6 +23,7 @@ from agyproxy import (
     SetConfigOption,
     SetConfigOptionResult,
     SetModel,
+    SettingsAdapter,
     on,
     option,
 )
@@ -37,11 +37,10 @@ _LEVEL_OPTIONS = ("thinking_level", "thought_level", "effort", "reasoning_effort
 _Send = Callable[[str, str], Awaitable[SetConfigOptionResult]]
 
 
-class Models(Middleware):
+class Models(SettingsAdapter):
     """Offer the model and its thinking level as two controls, and apply -m and -e."""
 
-    place = Place.SESSION
-    before = ("modes", "tool-policy", "skills", "system-prompt", "mcp", "history")
+    place = Place.SESSION + 1
 
     @attrs.frozen
     class Options:
@@ -58,6 +57,9 @@ class Models(Middleware):
     def _is_antigravity(self) -> bool:
         return is_kernel(self.view.agent) or is_cli(self.view.agent)
 
+    def show(self, session: Session, option: ConfigOption) -> list[ConfigOption]:
+        return session.state(SessionModels).show(option)
+
     @on
     async def open(
         self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
@@ -68,12 +70,12 @@ class Models(Middleware):
         if self._is_antigravity():
             models.learn(session, result)
         if isinstance(request, NewSession) and self.view.preferences != Preferences():
-            models.early = []
+            models.early_commands = []
             forward.afterwards(lambda: self._send_early(models))
             result = await self._apply_preferences(session, result)
         if result.models and session.option("model") and self._hides_flat_list():
             result = attrs.evolve(result, models=None)
-        return models.show(result)
+        return result
 
     def _hides_flat_list(self) -> bool:
         if self.options.flat_list == "auto":
@@ -105,14 +107,14 @@ class Models(Middleware):
 
     @on
     def commands(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate | None:
-        early = self.session(update).state(SessionModels).early
+        early = self.session(update).state(SessionModels).early_commands
         if early is None:
             return update
         early[:] = [update]
         return None
 
     def _send_early(self, models: SessionModels) -> None:
-        early, models.early = models.early, None
+        early, models.early_commands = models.early_commands, None
         for update in early or ():
             self.send(update)
 
@@ -126,15 +128,13 @@ class Models(Middleware):
 
         session = self.session(request)
         models, model = session.state(SessionModels), session.option("model")
-        if not (model and models.catalog.variants and isinstance(request.value, str)):
-            return models.show(await forward(request))
-        if request.config_id == model.id:
-            async with models.changing:
-                return models.show(await self._choose_model(session, request.value, send))
-        if request.config_id in _LEVEL_OPTIONS:
-            async with models.changing:
-                return models.show(await self._choose_level(session, request.value, send))
-        return models.show(await forward(request))
+        name = session.settings.name_of(request)
+        known = model and models.catalog.variants and isinstance(request.value, str)
+        if not known or (name != "model" and name not in _LEVEL_OPTIONS):
+            return await forward(request)
+        async with models.changing:
+            choose = self._choose_model if name == "model" else self._choose_level
+            return await choose(session, request.value, send)
 
     async def _choose_model(
         self, session: Session, wanted: str, send: _Send
@@ -163,9 +163,7 @@ class Models(Middleware):
         variants = models.catalog.levels(current.family) if current else {}
         if models.flat and model and wanted in variants:
             return await send(model.id, variants[wanted].id)
-        # After `session/set_model`, the agent's last list of options is that of another model.
-        fresh = model is None or model.current_value == session.model
-        offered = level.values if level and fresh else [x for x in variants if x != "default"]
+        offered = level.values if level else [each for each in variants if each != "default"]
         if wanted in offered:
             return await send(level.id if level else models.level_option, wanted)
         name = current.family_name if current else "This model"
@@ -180,15 +178,11 @@ class Models(Middleware):
             return await forward(request)
         async with models.changing:
             variant = models.find(session, request.model_id)
-            if variant and variant.id != request.model_id:
-                request = attrs.evolve(request, model_id=variant.id)
-            elif not variant and not (model and request.model_id in model.values):
+            if variant:
+                return await forward(request.with_value(variant.id))
+            if not (model and request.model_id in model.values):
                 raise _unknown_model(request.model_id, models.catalog.variants)
             return await forward(request)
-
-    @on
-    def options_changed(self, update: ConfigOptionUpdate) -> ConfigOptionUpdate:
-        return self.session(update).state(SessionModels).show(update)
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:

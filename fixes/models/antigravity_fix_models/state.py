@@ -1,24 +1,12 @@
 """A session's models as the editor sees them."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import attrs
 import trio
 
-from agyproxy import (
-    JSON,
-    AvailableCommandsUpdate,
-    ConfigOption,
-    ConfigOptionUpdate,
-    OpenSessionResult,
-    Session,
-    SetConfigOptionResult,
-    dig,
-)
+from agyproxy import JSON, AvailableCommandsUpdate, ConfigOption, OpenSessionResult, Session, dig
 from antigravity_fix_models.catalog import Catalog, Variant
-
-_Listing = TypeVar("_Listing", OpenSessionResult, SetConfigOptionResult, ConfigOptionUpdate)
 
 
 @attrs.define(eq=False, repr=False)
@@ -29,8 +17,9 @@ class SessionModels:
     level_option: str = "thought_level"
     #: A level is read against the model before it, so choices go one at a time.
     changing: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)
-    #: Not None while the answer to `session/new` waits for the user's defaults to be set.
-    early: list[AvailableCommandsUpdate] | None = None
+    #: While the answer to `session/new` waits for the user's defaults to be set: the agent's list
+    #: of commands, which editors would drop if it came before that answer. Else None.
+    early_commands: list[AvailableCommandsUpdate] | None = None
 
     def learn(self, session: Session, result: OpenSessionResult) -> None:
         listed = _names(dig(result.models, "availableModels") or (), "modelId")
@@ -52,18 +41,11 @@ class SessionModels:
         current = self.current(session)
         return self.catalog.find(wanted, current.level if current else "")
 
-    def show(self, listing: _Listing) -> _Listing:
-        options = listing.config_options or ()
-        for option in options:
-            if option.category == "thought_level":
-                self.level_option = option.id
-        if not self.flat:
-            return listing
-        shown = [new for each in options for new in self._split(each)]
-        return attrs.evolve(listing, config_options=shown)
-
-    def _split(self, option: ConfigOption) -> list[ConfigOption]:
-        if option.category != "model":
+    def show(self, option: ConfigOption) -> list[ConfigOption]:
+        """Split a flat model option into a family and its levels."""
+        if option.category == "thought_level":
+            self.level_option = option.id
+        if not self.flat or option.category != "model":
             return [option]
         self.catalog = Catalog(_names(option.options or (), "value"))
         current = self.catalog.variants.get(option.current_value)

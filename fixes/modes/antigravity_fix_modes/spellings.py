@@ -1,21 +1,25 @@
 """The many ids that editors and agents have for the same few modes."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+
+from agyproxy import INVALID_PARAMS, RpcError
 
 _SAME = (
-    {"default"},
     {"autoedit", "acceptedits"},
     {"yolo", "dangerouslyskippermissions", "bypasspermissions"},
     {"plan", "readonly"},
 )
 
 
-def find(wanted: str, offered: Iterable[str]) -> str | None:
+def find(wanted: str, offered: Sequence[str]) -> str:
     """The offered mode that means the same as `wanted`. A similar one won't do."""
     plain = _plain(wanted)
     spellings = next((group for group in _SAME if plain in group), {plain})
     matches = [mode for mode in offered if _plain(mode) in spellings]
-    return wanted if wanted in matches else next(iter(matches), None)
+    if not matches:
+        message = f"Unknown mode {wanted!r}. Choose from: {', '.join(offered)}."
+        raise RpcError(message, code=INVALID_PARAMS)
+    return wanted if wanted in matches else matches[0]
 
 
 def _plain(mode: str) -> str:

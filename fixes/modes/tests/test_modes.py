@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import attrs
@@ -25,7 +26,7 @@ def mode_option(result):
 
 
 def disabled(kernel, editor):
-    return kernel.store.meta(editor.session_id)["tool_filter"]["disabled_tools"]
+    return kernel.store.meta(editor.session_id)["tool_filter"]["disabledTools"]
 
 
 def scripted(name, *modes):
@@ -236,6 +237,26 @@ async def test_the_saved_filter_is_kept_and_put_back_by_a_later_process(kernel):
 
 
 @on_mock_clock
+async def test_the_records_of_the_first_release_are_read(kernel, tmp_path, monkeypatch):
+    monkeypatch.setenv("AGYPROXY_HOME", str(tmp_path))
+    async with simulate(agent=kernel) as editor:
+        session = await editor.new_session(_meta={"agy": {"disabledTools": ["run_command"]}})
+    for folder, record in [
+        ("modes", '{"version":1,"mode":"plan"}'),
+        ("tool-filter", '{"version":1,"theirs":{"disabledTools":["search_web"]}}'),
+    ]:
+        (tmp_path / folder).mkdir()
+        name = hashlib.sha256(session.encode()).hexdigest()[:32]
+        (tmp_path / folder / f"{name}.json").write_text(record)
+    async with simulate(ModesFix(), agent=kernel) as editor:
+        await editor.load(session)
+        assert editor.opened["modes"]["currentModeId"] == "plan"
+        await editor.set_mode("default")
+        await editor.idle()
+        assert disabled(kernel, editor) == ["search_web"]
+
+
+@on_mock_clock
 async def test_plan_mode_is_refused_rather_than_widen_a_filter_it_cannot_read(kernel):
     async with simulate(ModesFix(), agent=kernel) as editor:
         session = editor.session_id
@@ -272,6 +293,24 @@ async def test_modes_map_to_what_agy_acp_advertises():
         assert editor.seen().updates[-1]["currentModeId"] == "auto_edit"
     sent = [each["params"]["modeId"] for each in agent.messages("session/set_mode")]
     assert sent == ["accept-edits", "plan"]
+
+
+@on_mock_clock
+async def test_the_agent_ends_its_own_plan_mode_by_an_update_and_not_by_stale_options():
+    agent = scripted(CLI, "default", "accept-edits", "plan")
+    stale = {"id": "mode", "name": "Mode", "type": "select", "category": "mode"}
+    choices = [{"value": mode, "name": mode} for mode in ("default", "plan")]
+    stale |= {"currentValue": "default", "options": choices}
+    async with simulate(fix := ModesFix(), agent=agent) as editor:
+        await editor.set_mode("plan")
+        agent.update("config_option_update", configOptions=[stale])
+        await editor.idle()
+        assert mode_option(editor.seen().updates[-1])[0] == "plan"
+        assert fix.watches(fix.session("s1"))
+        agent.update("current_mode_update", currentModeId="default")
+        await editor.idle()
+        assert editor.seen().updates[-1]["currentModeId"] == "default"
+        assert not fix.watches(fix.session("s1"))
 
 
 @on_mock_clock
