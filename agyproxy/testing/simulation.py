@@ -13,9 +13,9 @@ from agyproxy.acp.view import Preferences
 from agyproxy.bus import open_background
 from agyproxy.testing.editor import Editor
 from agyproxy.testing.kernel import Kernel
-from agyproxy.testing.pipes import Pipe, stream_pair
 from agyproxy.testing.traffic import Traffic
 from agyproxy.transports.launch import Launch
+from agyproxy.transports.memory import Pipe, stream_pair
 
 KERNEL_LAUNCH = Launch(("agy_acp_server.par", "--uid="))
 

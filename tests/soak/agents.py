@@ -47,7 +47,7 @@ def simulated_kernel(folder):
         ],
         failing=[
             *("half", "crash checkpoint", "fail model", "fail quota", "fail engine"),
-            *("hang harness", "idle"),
+            *("hang harness", "idle", "fail credits", "error Words that no list has."),
         ],
         heard=heard,
     )

@@ -20,7 +20,7 @@ class Background(Tools):
         self._log("trajectoryStateUpdate", {"state": "STATE_RUNNING"})
         async with trio.open_nursery() as self._nursery:
             await model(self)
-            if not (self._jobs or self._exchange.usage):
+            if not (self._jobs or self._run.usage):
                 self._open_reply()  # A model that says nothing was still called.
             await self.wait()
 
@@ -73,7 +73,7 @@ class Background(Tools):
             return False
         name = self._session.profile.subagent_tool
         spec = {"Model": "inherit", "Prompt": prompt, "Role": role, "TypeName": "self"}
-        child = type(self)(self._exchange, attrs.evolve(self.prompt, text=prompt), self._trajectory)
+        child = type(self)(self._run, attrs.evolve(self.prompt, text=prompt), self._trajectory)
         row = {
             "spec": {"type": "self", "role": role, "prompt": prompt},
             "conversation": {"text": child._trajectory},

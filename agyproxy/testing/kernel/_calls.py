@@ -5,7 +5,7 @@ import uuid
 import attrs
 
 from ._pipes import Json, compact
-from ._speech import Speech
+from ._replies import Replies
 from ._steps import Kind, Status
 
 _ONCE = [
@@ -26,7 +26,7 @@ _NEVER_EXECUTED = {"status": "failed", "rawOutput": "Tool call was approved but 
 
 
 @attrs.define
-class Call:
+class ToolStep:
     """A tool call's row in the database, and the id by which the client knows it."""
 
     step: Json
@@ -34,29 +34,29 @@ class Call:
     announced: bool = False
 
 
-class Calls(Speech):
+class ToolSteps(Replies):
     def can(self, tool: str) -> bool:
         """Whether the session's filter leaves the model this built-in tool."""
-        return self._session.has_tool(tool) or not self._exchange.obeys_policy
+        return self._session.has_tool(tool) or not self._run.obeys_policy
 
-    def _call(self, kind: Kind, name: str, arguments: Json, **fields: Json) -> Call:
+    def _call(self, kind: Kind, name: str, arguments: Json, **fields: Json) -> ToolStep:
         call_id = f"call_{uuid.uuid4().int >> 64}"
         call = {"id": call_id, "name": name, "arguments": compact(arguments)}
         self._end_reply(call)
         step = self._begin(kind, Status.RUNNING, **fields)
         step["metadata"]["call"] = call
         self._save(step)
-        return Call(step, self._unasked_id(step))
+        return ToolStep(step, self._unasked_id(step))
 
     def _unasked_id(self, step: Json) -> str:
         return f"{self._trajectory}:{step['idx']}"
 
-    async def _permit(self, call: Call, shown: Json, *, always: Json | None = None) -> bool:
+    async def _permit(self, call: ToolStep, shown: Json, *, always: Json | None = None) -> bool:
         """Ask, unless the mode or a saved choice allows it. Allow Always saves `always`."""
         session = self._session
         unasked = ("yolo", "auto_edit") if shown["kind"] == "edit" else ("yolo",)
         allowed = session.options.mode in unasked or always in session.allowed
-        if allowed or not self._exchange.obeys_policy:
+        if allowed or not self._run.obeys_policy:
             return True
         forever = [_RISKY if shown["kind"] == "execute" else _ALWAYS] if always else []
         call.id = uuid.uuid4().hex
@@ -67,13 +67,13 @@ class Calls(Speech):
         elif choice != "allow":
             self._fail(call, "Denied by user (*).", shown="Rejected by user")
             return False
-        self._exchange.open_calls[call.id] = _NEVER_EXECUTED
+        self._run.open_calls[call.id] = _NEVER_EXECUTED
         return True
 
-    async def _choose(self, call: Call, shown: Json, options: list[Json]) -> object:
+    async def _choose(self, call: ToolStep, shown: Json, options: list[Json]) -> object:
         fields = {"toolCallId": call.id, "status": "pending", **shown}
         call.announced = True
-        self._exchange.open_calls[call.id] = {"status": "failed"}
+        self._run.open_calls[call.id] = {"status": "failed"}
         self._session.update("tool_call", fields)
         self._log_step(call.step, "STATE_WAITING_FOR_USER", "TARGET_ENVIRONMENT", {})
         params = {"sessionId": self._session.id, "toolCall": fields, "options": options}
@@ -81,24 +81,24 @@ class Calls(Speech):
         outcome = result.get("outcome")
         return outcome.get("optionId") if isinstance(outcome, dict) else None
 
-    def _start(self, call: Call, shown: Json, logged: Json | None = None) -> None:
+    def _start(self, call: ToolStep, shown: Json, logged: Json | None = None) -> None:
         fields = {"toolCallId": call.id, "status": "in_progress", **shown}
         if call.announced:
             self._report_usage()
         self._session.update("tool_call_update" if call.announced else "tool_call", fields)
         self._report_usage()
-        self._exchange.open_calls[call.id] = {"status": "completed"}
+        self._run.open_calls[call.id] = {"status": "completed"}
         self._log_step(call.step, "STATE_ACTIVE", "TARGET_ENVIRONMENT", logged or {})
 
-    def _fail(self, call: Call, reason: str, *, shown: str | None = None) -> None:
+    def _fail(self, call: ToolStep, reason: str, *, shown: str | None = None) -> None:
         """End a call with an error step."""
         call.step["failure"] = {"message": reason}
         self._close(call, {"rawOutput": shown or reason}, failed=True)
-        self._exchange.fail_started_calls(reason)
+        self._run.fail_started_calls(reason)
 
-    def _close(self, call: Call, shown: Json, *, failed: bool = False) -> None:
+    def _close(self, call: ToolStep, shown: Json, *, failed: bool = False) -> None:
         self._report_usage()
-        if self._exchange.open_calls.pop(call.id, None):  # An error step may have closed it.
+        if self._run.open_calls.pop(call.id, None):  # An error step may have closed it.
             fields = {"toolCallId": call.id, "status": "failed" if failed else "completed"}
             self._session.update("tool_call_update", fields | shown)
         self._finish(call.step, Status.ERROR if failed else Status.DONE)

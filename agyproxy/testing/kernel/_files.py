@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ._calls import Call, Calls
+from ._calls import ToolStep, ToolSteps
 from ._pipes import Json
 from ._steps import Kind, Status
 
@@ -34,7 +34,7 @@ def _has_line_numbers(text: str) -> bool:
     return len(lines) > 1 and all(line.startswith(f"{n}: ") for n, line in enumerate(lines, 1))
 
 
-class FileTools(Calls):
+class FileTools(ToolSteps):
     async def read(
         self, path: str, *, content: str = "", lines: tuple[int, int] = (1, 800)
     ) -> str | None:
@@ -89,7 +89,9 @@ class FileTools(Calls):
         params = {"path": path, "content": new}
         return await self._ask_client(call, running, "fs/write_text_file", params) is not None
 
-    async def _ask_client(self, call: Call, shown: Json, method: str, params: Json) -> Json | None:
+    async def _ask_client(
+        self, call: ToolStep, shown: Json, method: str, params: Json
+    ) -> Json | None:
         """Start a call that the client carries out. None if the client refuses."""
         overtakes = self._session.kernel.fs_overtakes
         if not overtakes:
@@ -149,7 +151,7 @@ class FileTools(Calls):
             return False
         if tool == "create_file":
             # The approved id is forgotten, and is closed as failed when the turn ends.
-            call = Call(call.step, self._unasked_id(call.step))
+            call = ToolStep(call.step, self._unasked_id(call.step))
         path = arguments["TargetFile"]
         running = {"title": "Running edit_file", "kind": "edit", "locations": [{"path": path}]}
         self._start(call, {**running, "rawInput": {"file_path": path}})

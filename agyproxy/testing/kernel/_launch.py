@@ -10,7 +10,7 @@ NO_HARNESS = (
     "pip-installed package and prevent resource discovery."
 )
 
-# The exit status, and the last words on stderr.
+# The exit status, and the message on stderr.
 START_FAILURES = {
     "avx": (
         -4,

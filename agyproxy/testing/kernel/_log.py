@@ -5,7 +5,7 @@ import json
 import time
 from datetime import datetime
 
-from ._pipes import Json, Outlet
+from ._pipes import Json, Output
 
 _SDK_ERROR = "Antigravity SDK error processing prompt for session"
 _TRACEBACK = """\
@@ -18,7 +18,7 @@ in receive_steps
 
 
 class Log:
-    def __init__(self, stderr: Outlet, *, glog: bool, telemetry: bool) -> None:
+    def __init__(self, stderr: Output, *, glog: bool, telemetry: bool) -> None:
         self._stderr = stderr
         self._glog = glog
         self._telemetry = telemetry

@@ -6,12 +6,12 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ._exchange import Exchange
 from ._failures import NAMED
 from ._launch import NO_HARNESS, has_harness
 from ._profiles import AUTH_METHODS
+from ._prompt_run import PromptRun
 from ._replay import replay
-from ._rpc import Refusal, Request, internal_error, invalid_params
+from ._rpc import Request, RequestError, internal_error, invalid_params
 from ._session import Session
 from ._signin import sign_in
 from ._store import MemoryConversation
@@ -102,15 +102,15 @@ def _check_setup(request: Request) -> None:
 def _attach(process: Process, request: Request, session_id: str) -> Session:
     saved = {} if request.method == "session/new" else process.kernel.store.meta(session_id)
     if saved is None:
-        raise Refusal(-32002, "Session not found in the current GEMINI_HOME")
+        raise RequestError(-32002, "Session not found in the current GEMINI_HOME")
     session = Session(process, session_id, request.params, saved)
     if old := process.sessions.get(session_id):
         # Its engine is replaced, so nothing that the old one still does is saved.
         session.options = old.options
         old.conversation.close()
         old.conversation = MemoryConversation()
-        if old.exchange:
-            old.exchange.fail(NAMED["harness"])
+        if old.run:
+            old.run.fail(NAMED["harness"])
     process.sessions[session_id] = session
     process.forgotten.discard(session_id)
     process.log.harness(f"Serving conversation {session_id}")
@@ -162,11 +162,11 @@ def prompt(process: Process, request: Request) -> None:
     if not all(isinstance(block, dict) for block in request.params["prompt"]):
         raise invalid_params("prompt")
     session = _live(process, request)
-    if session.exchange:
-        session.exchange.overlapping.append(request)
+    if session.run:
+        session.run.overlapping.append(request)
     else:
-        session.exchange = Exchange(session, request)
-        process.later(request, session.exchange.run)
+        session.run = PromptRun(session, request)
+        process.later(request, session.run.serve)
 
 
 def _live(process: Process, request: Request) -> Session:
@@ -185,10 +185,10 @@ def _signed_in(process: Process) -> bool:
 
 def _require_sign_in(process: Process) -> None:
     if process.logged_out:
-        raise Refusal(-32000, "Authentication required", {"reason": "logged_out"})
+        raise RequestError(-32000, "Authentication required", {"reason": "logged_out"})
     if not _signed_in(process):
         hint = "No authentication method selected. Call authenticate with one of the methods."
-        raise Refusal(-32000, "Authentication required", {"message": hint})
+        raise RequestError(-32000, "Authentication required", {"message": hint})
 
 
 METHODS: dict[str, Callable[[Process, Request], None]] = {

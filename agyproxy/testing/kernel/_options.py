@@ -2,7 +2,7 @@
 
 from ._pipes import Json
 from ._profiles import Profile
-from ._rpc import Refusal
+from ._rpc import RequestError
 
 _MODES = {
     "default": {"name": "Default", "description": "Default permission prompt flow"},
@@ -34,7 +34,7 @@ class Options:
 
     def set_mode(self, mode: str) -> None:
         if mode not in _MODES:
-            raise Refusal(-32602, f"Unknown mode id: {mode}")
+            raise RequestError(-32602, f"Unknown mode id: {mode}")
         self.mode = mode
 
     def set_model(self, model: str) -> None:
@@ -45,7 +45,7 @@ class Options:
             level = _split(self.model)[1]
             self.model = f"{model}-{level if level in levels else levels[-1]}"
         else:
-            raise Refusal(
+            raise RequestError(
                 -32602,
                 f"Model '{model}' is not available for the current authentication method.",
                 {"modelId": model, "availableModels": sorted(models)},
@@ -59,7 +59,7 @@ class Options:
         elif option == "thinking_level" and self._profile.split_models:
             self.set_model(f"{_split(self.model)[0]}-{value}")
         else:
-            raise Refusal(-32602, f"Unknown config option: {option}")
+            raise RequestError(-32602, f"Unknown config option: {option}")
 
     def describe(self) -> Json:
         modes = [{"id": mode, **rest} for mode, rest in _MODES.items()]

@@ -14,7 +14,7 @@ def compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-class Outlet:
+class Output:
     """An output stream. Writing only appends, so a cancelled turn never leaves half a line."""
 
     def __init__(self, stream: trio.abc.SendStream) -> None:
@@ -55,8 +55,8 @@ class Outlet:
 class Pipes:
     def __init__(self, stdio: trio.abc.Stream, stderr: trio.abc.SendStream) -> None:
         self._stdin = stdio
-        self.stdout = Outlet(stdio)
-        self.stderr = Outlet(stderr)
+        self.stdout = Output(stdio)
+        self.stderr = Output(stderr)
 
     def send(self, frame: Json) -> None:
         self.stdout.write(compact({"jsonrpc": "2.0", **frame}).encode() + b"\n")

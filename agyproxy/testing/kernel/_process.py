@@ -14,7 +14,7 @@ from ._log import Log
 from ._methods import METHODS
 from ._pipes import Json, Pipes
 from ._recording import Player
-from ._rpc import Client, Refusal, Request, internal_error
+from ._rpc import Client, Request, RequestError, internal_error
 from ._session import Session
 
 if TYPE_CHECKING:
@@ -40,12 +40,12 @@ class Process:
         self.stuck: dict[str, Failure] = {}
         self.logged_out = False
         self.browser: trio.MemorySendChannel[bool] | None = None
-        self._life = trio.CancelScope()
+        self._scope = trio.CancelScope()
         self._status = 0
 
     async def run(self, received: Callable[[Json], None]) -> int:
         try:
-            with self._life:
+            with self._scope:
                 async with trio.open_nursery() as pumps:
                     pumps.start_soon(self.pipes.stdout.pump)
                     pumps.start_soon(self.pipes.stderr.pump)
@@ -59,7 +59,7 @@ class Process:
 
     def exit(self, status: int) -> None:
         self._status = status
-        self._life.cancel()
+        self._scope.cancel()
 
     def log_out(self) -> None:
         self.logged_out = True
@@ -77,8 +77,8 @@ class Process:
         async def task() -> None:
             try:
                 await work()
-            except Refusal as refusal:
-                request.refuse(refusal.error)
+            except RequestError as refused:
+                request.refuse(refused.error)
 
         self._tasks.start_soon(task)
 
@@ -94,8 +94,8 @@ class Process:
     async def _serve(self, received: Callable[[Json], None]) -> int:
         kernel = self.kernel
         if failure := kernel.start_failure or flag_failure(kernel.platform, self.argv):
-            status, last_words = START_FAILURES[failure]
-            self.log.plain(last_words)
+            status, message = START_FAILURES[failure]
+            self.log.plain(message)
             return status
         self.log.info("Starting the Antigravity ACP server")
         handle = Player(kernel.play, self.pipes).hear if kernel.play else self._dispatch
@@ -108,8 +108,8 @@ class Process:
                 await trio.sleep_forever()
             self._tasks.cancel_scope.relative_deadline = _GRACE
         for session in self.sessions.values():
-            if session.exchange:
-                session.exchange.close_steps()  # Only a kill orphans a checkpoint.
+            if session.run:
+                session.run.close_steps()  # Only a kill orphans a checkpoint.
         return 0
 
     def _dispatch(self, frame: Json) -> None:
@@ -119,8 +119,8 @@ class Process:
             self._accept(Request(self.pipes, frame))
         elif frame["method"] == "session/cancel" and isinstance(frame.get("params"), dict):
             session = self.sessions.get(str(frame["params"].get("sessionId")))
-            if session and session.exchange:
-                session.exchange.cancel()
+            if session and session.run:
+                session.run.cancel()
 
     def _accept(self, request: Request) -> None:
         self.log.info(f"Handling {request.method}")
@@ -142,8 +142,8 @@ class Process:
             elif method in METHODS and (method != "session/resume" or self.kernel.release.resume):
                 METHODS[method](self, request)
             else:
-                raise Refusal(-32601, "Method not found", {"method": method})
-        except Refusal as refusal:
-            request.refuse(refusal.error)
+                raise RequestError(-32601, "Method not found", {"method": method})
+        except RequestError as refused:
+            request.refuse(refused.error)
         except OSError as error:
             request.refuse(internal_error(str(error)).error)

@@ -9,7 +9,7 @@ import trio
 from ._pipes import Json, Pipes
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A JSON-RPC error to answer with."""
 
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
@@ -18,12 +18,14 @@ class Refusal(Exception):
             self.error["data"] = data
 
 
-def internal_error(details: str) -> Refusal:
-    return Refusal(-32603, "Internal error", {"details": details})
+def internal_error(details: str) -> RequestError:
+    return RequestError(-32603, "Internal error", {"details": details})
 
 
-def invalid_params(field: str) -> Refusal:
-    return Refusal(-32602, "Invalid params", {"errors": [{"loc": [field], "msg": "Invalid input"}]})
+def invalid_params(field: str) -> RequestError:
+    return RequestError(
+        -32602, "Invalid params", {"errors": [{"loc": [field], "msg": "Invalid input"}]}
+    )
 
 
 class Request:

@@ -15,9 +15,9 @@ from ._skills import find_skills, write_workflow_skill
 from ._steps import Kind, Source, Status
 
 if TYPE_CHECKING:
-    from ._exchange import Exchange
     from ._mcp import McpServer
     from ._process import Process
+    from ._prompt_run import PromptRun
 
 _BUILT_IN_PROMPT_TOKENS = 13_500
 
@@ -49,7 +49,7 @@ class Session:
         self.large_outputs: dict[str, str] = {}
         mode = saved.get("mode_id", "default") if profile.keeps_mode else "default"
         self.options = Options(profile, process.env.get("AGY_ACP_DEFAULT_MODEL"), mode)
-        self.exchange: Exchange | None = None
+        self.run: PromptRun | None = None
         self.conversation = self.kernel.store.open(session_id, self.cwd)
 
         steps = self.conversation.read()

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlencode
 
 import trio
 
-from ._rpc import Refusal
+from ._rpc import RequestError
 
 if TYPE_CHECKING:
     from ._process import Process
@@ -36,7 +36,7 @@ async def sign_in(process: Process) -> None:
         nursery.cancel_scope.cancel()
     process.browser = None
     if reason:
-        raise Refusal(-32000, f"Onboarding failed: {reason}", {"reason": "onboarding_failed"})
+        raise RequestError(-32000, f"Onboarding failed: {reason}", {"reason": "onboarding_failed"})
 
 
 async def _listen(nursery: trio.Nursery, process: Process, state: str) -> str:

@@ -4,7 +4,7 @@ import uuid
 
 import trio
 
-from ._calls import Call
+from ._calls import ToolStep
 from ._files import FileTools
 from ._pipes import Json, compact
 from ._steps import Kind, Status
@@ -33,7 +33,7 @@ class Tools(FileTools):
             await self._complete(call, output, exit_code, seconds)
         return call is not None
 
-    async def _launch(self, command: str, wait_ms: int) -> Call | None:
+    async def _launch(self, command: str, wait_ms: int) -> ToolStep | None:
         if not self.can("run_command"):
             return None
         cwd = self._session.cwd
@@ -48,7 +48,7 @@ class Tools(FileTools):
         self._start(call, running, {"runCommand": {"commandLine": command, "workingDir": cwd}})
         return call
 
-    async def _complete(self, call: Call, output: str, exit_code: int, seconds: float) -> None:
+    async def _complete(self, call: ToolStep, output: str, exit_code: int, seconds: float) -> None:
         await trio.sleep(seconds)
         text = output.replace("\r\n", "\n").replace("\n", "\r\n")
         call.step["command"] |= {"exit_code": exit_code, "output": {"text": text}}
@@ -71,14 +71,14 @@ class Tools(FileTools):
         call.step["status"] = Status.WAITING
         self._save(call.step)
         options = [{"optionId": key, "name": choices[key], "kind": "allow_once"} for key in choices]
-        self._exchange.held_by_question = not self._session.profile.cancel_releases_question
+        self._run.held_by_question = not self._session.profile.cancel_releases_question
         choice = str(await self._choose(call, {"title": question, "rawInput": {}}, options))
         if choice in choices:
             row["chosen"] = [choice]
             self._close(call, {"rawOutput": "Response received"})
         else:
             self._close(call, {"rawOutput": "Interaction cancelled"}, failed=True)
-        self._exchange.release_question()
+        self._run.release_question()
         await trio.lowlevel.checkpoint()
         return choices.get(choice)
 

@@ -1,4 +1,4 @@
-"""What a model is given: speech and tools, and here every way for a turn to go wrong."""
+"""What a model is given: replies and tools, and here every way for a turn to go wrong."""
 
 import math
 from datetime import UTC, datetime
@@ -62,8 +62,8 @@ class Turn(Background):
     async def stop(self, reason: str) -> None:
         """End the turn with this stop reason. Never returns."""
         self._pause()
-        self._exchange.stop_reason = reason
-        self._exchange.scope.cancel()
+        self._run.stop_reason = reason
+        self._run.scope.cancel()
         await trio.sleep_forever()
 
     async def fail(
@@ -93,16 +93,16 @@ class Turn(Background):
         if blame_attachments or kind == "image":
             for media in attachments(self.prompt.blocks):
                 self._session.kernel.refused[media["data"]] = failure
-        self._exchange.stop_reason = stop
-        self._exchange.answers = answer
-        self._exchange.error_log = log or self._exchange.error_log
-        self._exchange.fail(failure)
+        self._run.stop_reason = stop
+        self._run.answers = answer
+        self._run.error_log = log or self._run.error_log
+        self._run.fail(failure)
         await trio.sleep_forever()
 
     async def go_idle(self) -> None:
         """Finish in the engine, but never answer the prompt. Never returns."""
-        self._exchange.answers = False
-        if not self._exchange.usage:
+        self._run.answers = False
+        if not self._run.usage:
             self._open_reply()  # The engine ends a run only after a reply.
         await self.stop("end_turn")
 
@@ -112,7 +112,7 @@ class Turn(Background):
             error = {"details": EMPTY_OUTPUT_STEP, "retried": 1}
             self._session.record(Kind.ERROR, Source.SYSTEM, error=error)
             self._process.log.line("W", f"System step error (HTTP 0): {EMPTY_OUTPUT}")
-            self._exchange.fail_started_calls(EMPTY_OUTPUT)
+            self._run.fail_started_calls(EMPTY_OUTPUT)
             self._session.chunk(EMPTY_OUTPUT)
             await self._process.pipes.drain()
             await trio.sleep(every)
@@ -127,7 +127,7 @@ class Turn(Background):
         if crash:
             await self.crash(-9)
         step["checkpoint"] = {"summary": "The conversation so far."}
-        self._exchange.compacted = True
+        self._run.compacted = True
         self._finish(step, Status.DONE)
 
     async def stall(self, seconds: float = math.inf) -> None:
@@ -135,11 +135,11 @@ class Turn(Background):
         await trio.sleep(seconds)
 
     def ignore_cancel(self) -> None:
-        self._exchange.hears_cancel = False
+        self._run.hears_cancel = False
 
     def ignore_policy(self) -> None:
         """From now on, use tools despite the filter and without asking."""
-        self._exchange.obeys_policy = False
+        self._run.obeys_policy = False
 
     def forget_session(self) -> None:
         """Make later prompts fail with "Session not found", until a load or resume."""

@@ -12,15 +12,15 @@ from ._prompt import Prompt
 from ._steps import Kind, Source, Status, Stop
 
 if TYPE_CHECKING:
-    from ._exchange import Exchange
+    from ._prompt_run import PromptRun
 
 
-class Speech:
-    def __init__(self, exchange: Exchange, prompt: Prompt, parent: str | None = None) -> None:
+class Replies:
+    def __init__(self, run: PromptRun, prompt: Prompt, parent: str | None = None) -> None:
         self.prompt = prompt
-        self._exchange = exchange
-        self._session = exchange.session
-        self._process = exchange.session.process
+        self._run = run
+        self._session = run.session
+        self._process = run.session.process
         self._parent = parent
         self._trajectory = uuid.uuid4().hex if parent else prompt.session_id
         self._reply: Json | None = None
@@ -83,7 +83,7 @@ class Speech:
         if not self._parent:
             session.count(usage)
             session.conversation.model_called(usage)
-            self._exchange.usage.update(usage)
+            self._run.usage.update(usage)
             self._usage_due = True
 
     def _report_usage(self) -> None:
@@ -101,7 +101,7 @@ class Speech:
             self._subagent_steps += 1
             return {"idx": self._subagent_steps, "metadata": {}, **fields}
         step = self._session.new_step(kind, status, Source.MODEL, fields)
-        self._exchange.open_steps[step["idx"]] = step
+        self._run.open_steps[step["idx"]] = step
         return step
 
     def _save(self, step: Json) -> None:
@@ -112,7 +112,7 @@ class Speech:
         step["status"] = status
         self._save(step)
         if not self._parent:
-            del self._exchange.open_steps[step["idx"]]
+            del self._run.open_steps[step["idx"]]
 
     def _log_step(self, step: Json, state: str, target: str, fields: Json) -> None:
         about = {"stepIndex": step["idx"], "state": state, "source": "SOURCE_MODEL"}

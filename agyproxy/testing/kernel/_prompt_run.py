@@ -1,4 +1,4 @@
-"""The life of one `session/prompt`, and of any that overlap it."""
+"""The handling of one `session/prompt`, and of any that overlap it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _USAGE_TEXT = """\
 """
 
 
-class Exchange:
+class PromptRun:
     def __init__(self, session: Session, request: Request) -> None:
         self.session = session
         self._request = request
@@ -75,7 +75,7 @@ class Exchange:
                 fields = {"toolCallId": call_id, "status": "failed", "rawOutput": reason}
                 self.session.update("tool_call_update", fields)
 
-    async def run(self) -> None:
+    async def serve(self) -> None:
         session = self.session
         with self.scope:
             await self._run_prompt(self._request)
@@ -96,7 +96,7 @@ class Exchange:
         session.process.log.event(
             "trajectoryStateUpdate", {"trajectoryId": session.id, **state, **error}
         )
-        session.exchange = None
+        session.run = None
         for late in self.overlapping:
             self._refuse_overlap(late)
         if self.answers:
