@@ -6,7 +6,6 @@ way, as it would the agent's own updates, and recovery learns what to restore.
 
 import contextlib
 import contextvars
-import functools
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -18,13 +17,15 @@ from agyproxy.acp.settings import LEVEL, MODE, MODEL, SessionSettings
 from agyproxy.acp.settings_adapter import settings_shown_to
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate
 from agyproxy.acp.view import Session
-from agyproxy.bus import Forward, on
+from agyproxy.bus import JSON, Forward, on
 
 
 @attrs.define(eq=False, repr=False)
 class _Collector:
     #: None for a session that is being made.
     session_id: str | None
+    #: The envelope of the editor's own change, which copies of that request share.
+    editors_own: JSON | None
     names: set[str] = attrs.Factory(set)
     #: A task that is started in the block inherits the collector, and may outlive it.
     ended: bool = False
@@ -34,9 +35,11 @@ _collector = contextvars.ContextVar[_Collector]("changed settings")
 
 
 @contextlib.contextmanager
-def collecting_changes(session_id: str | None) -> Iterator[set[str]]:
+def collecting_changes(
+    session_id: str | None, editors_own: JSON | None = None
+) -> Iterator[set[str]]:
     """Gather the names of the settings that middleware changes, and don't tell the editor."""
-    collector = _Collector(session_id)
+    collector = _Collector(session_id, editors_own)
     token = _collector.set(collector)
     try:
         yield collector.names
@@ -78,7 +81,7 @@ class EditorSettings(CoreStage):
     @on
     async def change(self, request: ChangeSetting[Any], forward: Forward[Any, Any]) -> Any:
         session = self.session(request)
-        with collecting_changes(session.id) as changed:
+        with collecting_changes(session.id, request.envelope) as changed:
             forward.afterwards(lambda: self._announce(session, changed))
             result = await forward(request)
         changed_mode = MODE in changed and session.settings.name_of(request) == MODE
@@ -109,12 +112,11 @@ class AgentSettings(CoreStage):
         result = await forward(request)
         session = self.session(request)
         session.settings.note_change(request, result)
-        if not request.envelope:
-            name, collector = session.settings.name_of(request), _collector.get(None)
-            if collector and not collector.ended and collector.session_id in (None, session.id):
-                collector.names.add(name)
-            else:
-                forward.afterwards(functools.partial(self.announce, session, [name]))
+        name, collector = session.settings.name_of(request), _collector.get(None)
+        if collector is None or collector.ended or collector.session_id not in (None, session.id):
+            forward.afterwards(lambda: self.announce(session, [name]))
+        elif request.envelope is not collector.editors_own:
+            collector.names.add(name)
         return result
 
     @on

@@ -195,6 +195,29 @@ async def test_a_choice_that_follows_from_the_editors_is_told_after_its_answer()
 
 
 @on_mock_clock
+async def test_the_editor_is_told_when_an_earlier_request_of_its_own_is_sent_again():
+    class FirstModeWins(Middleware):
+        first = None
+
+        @on
+        async def set_mode(self, request: SetMode, forward: Forward[SetMode, Done]) -> Done:
+            self.first = self.first or request
+            return await forward(request)
+
+        @on
+        async def prompt(
+            self, request: Prompt, forward: Forward[Prompt, PromptResult]
+        ) -> PromptResult:
+            await self.request(self.first)
+            return await forward(request)
+
+    async with simulate(FirstModeWins()) as editor:
+        await editor.set_mode("auto_edit")
+        await editor.set_option("mode", "yolo")
+        assert (await running(editor))["mode"] == pickers(editor)["mode"] == "auto_edit"
+
+
+@on_mock_clock
 async def test_the_mode_beneath_a_middlewares_own_is_no_news():
     class Review(Middleware):
         @on
