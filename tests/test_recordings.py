@@ -1,11 +1,13 @@
 """Recorded traffic of the real kernel, played through a real agyproxy process."""
 
 import copy
+import json
 
 import pytest
 
-from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, spawned
+from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, Kernel, on_mock_clock, simulate, spawned
 from agyproxy.testing.kernel import read_recording
+from antigravity_fix_errors import Errors
 from antigravity_fix_startup.explanations import NO_HARNESS
 from tests import schema
 
@@ -26,6 +28,7 @@ NAMES = [
     "prompt-edit",
     "session-list",
 ]
+RECORDED_SESSION = "7f6358c3-8874-48e1-972d-e6a117701b45"
 FIRST_FIXES = "startup,ordering,cancel,errors,logs"
 
 
@@ -57,10 +60,14 @@ def agents_frames(files):
     return [each.frame for each in read_recording(*files) if each.sender == "agent"]
 
 
+def text_of(frame):
+    content = frame.get("params", {}).get("update", {}).get("content", {})
+    return content.get("text", "") if isinstance(content, dict) else ""
+
+
 def is_leak(frame):
-    text = frame.get("params", {}).get("update", {}).get("content", {})
     leaks = ("context canceled", "The request was cancelled by", "Agent execution error")
-    return isinstance(text, dict) and text.get("text", "").startswith(leaks)
+    return text_of(frame).startswith((*leaks, "Unable to process input image"))
 
 
 def with_intended_differences(name, frames):
@@ -73,8 +80,9 @@ def with_intended_differences(name, frames):
             "error": {
                 "code": -32603,
                 "message": "The model request failed: "
-                "unknown provider for model gemini-3.8-flash (HTTP 400)",
-                "data": {"kind": "model", "text": rest[0]["params"]["update"]["content"]["text"]},
+                "unknown provider for model gemini-3.8-flash (HTTP 400). "
+                "Try again, or choose another model.",
+                "data": {"kind": "model", "text": text_of(rest[0]), "code": 400},
             },
         }
     elif name == "harness-missing":
@@ -101,3 +109,55 @@ async def test_the_first_fixes_make_exactly_their_differences(recordings, name):
     assert editor.received == expected
     if schema.SCHEMA.exists():
         assert schema.problems(editor.received[0], editor.sent[0]) == []
+
+
+@pytest.fixture(params=["bare-error", "bare-error-again"])
+def failing(request, recordings, tmp_path):
+    """A whole process of kernel 1.4.0. The second recording borrows the first one's opening."""
+    first, played = (
+        read_recording(recordings / f"more-captures/1.4.0-{name}.ndjson")
+        for name in ("bare-error", request.param)
+    )
+    lines = first[:-3] + played if request.param.endswith("again") else played
+    text = "\n".join(json.dumps({"t": t, "from": by, "frame": frame}) for t, by, frame in lines)
+    ids = [each[-2].frame["params"]["sessionId"] for each in (played, first)]
+    (path := tmp_path / "failing.ndjson").write_text(text.replace(*ids))
+    return [path]
+
+
+async def test_with_no_fixes_a_bare_error_is_unchanged(failing):
+    editor = await play(failing, "", agents_frames(failing))
+    assert editor.received == agents_frames(failing)
+
+
+async def test_a_bare_error_becomes_an_error_and_nothing_else_changes(failing):
+    frames = agents_frames(failing)
+    words = text_of(frames[-2])
+    error = {
+        "code": -32603,
+        "message": f"The model refused an attachment: {words} "
+        "Send the message without it, or with another file.",
+        "data": {"kind": "attachment", "text": words},
+    }
+    expected = [
+        {"jsonrpc": "2.0", "id": f["id"], "error": error} if "stopReason" in str(f) else f
+        for f in copy.deepcopy(frames)
+        if not is_leak(f)
+    ]
+    expected[0]["result"]["agentCapabilities"]["sessionCapabilities"]["close"] = {}
+    editor = await play(failing, f"{FIRST_FIXES},hangs,empty-turns,loops", expected)
+    assert editor.received == expected
+
+
+@on_mock_clock
+async def test_the_recorded_log_marks_any_words_as_a_failure(recordings):
+    log = (recordings / "more-captures/1.4.0-bare-error.stderr.txt").read_text()
+
+    async def model(turn):
+        for line in log.replace(RECORDED_SESSION, turn.prompt.session_id).splitlines():
+            await turn.stderr(line)
+        await turn.fail("Bild defekt.", log="absent", step=False)
+
+    async with simulate(Errors(), agent=Kernel(profile="1.4", model=model)) as editor:
+        reply = await editor.prompt("Describe this.")
+        assert reply.error["data"] == {"kind": "attachment", "text": "Bild defekt.", "code": 400}

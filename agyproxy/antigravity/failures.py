@@ -67,6 +67,8 @@ _WORDS = {
     ),
     ErrorKind.MODEL: ("The model request failed", "Try again, or choose another model."),
 }
+#: Marks the network errors of Go and Python, as opposed to a sentence from a server.
+_TECHNICAL = r'doRequest|unreachable|\b(tcp|tls|x509|Errno|EOF)\b|Post "|i/o|[Vv]erify failed|://'
 _NETWORK_CAUSES = (
     (r"certificate|x509", "the server's certificate was not trusted"),
     (r"no such host|name resolution", "the server's name was not found"),
@@ -124,7 +126,7 @@ class Failure:
     def summary(self) -> str:
         """What happened, with Google's own sentence."""
         said = _sentence(self.text)
-        if self.kind is ErrorKind.NETWORK and (not said or re.search(r"\w: |EOF|_", said)):
+        if self.kind is ErrorKind.NETWORK and (not said or re.search(_TECHNICAL, said)):
             said = next(cause for sign, cause in _NETWORK_CAUSES if re.search(sign, said, re.I))
         elif said.startswith("Usage Limit Reached") and self.resets:
             return f"{_WORDS[self.kind][0]}. It resets {self.resets}."
@@ -144,12 +146,15 @@ class Failure:
 def _sentence(text: str) -> str:
     """The innermost message."""
     text = text[:_LONGEST].strip()
-    if provider := re.search(r"Error \d+, Message: (.*?), Status: ", text, re.DOTALL):
+    if provider := re.search(r"Error \d+, Message: (.*?)(?:, Status: |$)", text, re.DOTALL):
         inner = re.search(r'\\*"message\\*": ?\\*"(.*?)\\*"\s*[,}]', provider[1])
         return (inner or provider)[1].strip()
     if quoted := re.search(r'terminated due to error\.(?: \("(.*)"\))?', text, re.DOTALL):
         text = (quoted[1] or "").replace('\\"', '"')
-    return re.sub(f"^{_WRAPPERS}", "", text)
+    text = re.sub(f"^{_WRAPPERS}", "", text)
+    # The engine often says it twice.
+    half = text[: len(text) // 2 - 1]
+    return half if text == f"{half}: {half}" else text
 
 
 def _wait(text: str) -> float | None:

@@ -1,25 +1,23 @@
 """Telling Google's servers from other agents, by what they call themselves."""
 
-import re
-
-from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.requests import InitializeResult
-from agyproxy.antigravity import phrases
+from agyproxy.antigravity.channels import cli, kernel, stream_json
+from agyproxy.antigravity.versions import version_key
 
 
 def is_kernel(agent: InitializeResult) -> bool:
     """Whether this is `agy_acp_server`."""
-    return agent.name == "antigravity-acp"
+    return agent.name == kernel.CHANNEL.agent_name
 
 
 def is_cli(agent: InitializeResult) -> bool:
     """Whether this is `agy acp`, a different program with different defects."""
-    return agent.name == "Antigravity ACP Server"
+    return agent.name == cli.CHANNEL.agent_name
 
 
 def is_stream_json(agent: InitializeResult) -> bool:
     """Whether this is agyproxy's own agent over the headless mode of `agy`."""
-    return agent.name == "agyproxy-stream-json"
+    return agent.name == stream_json.CHANNEL.agent_name
 
 
 def is_antigravity(agent: InitializeResult) -> bool:
@@ -28,14 +26,4 @@ def is_antigravity(agent: InitializeResult) -> bool:
 
 def kernel_version(agent: InitializeResult) -> tuple[int, ...]:
     """The kernel's release, or () for the first ones, which give a build's name instead."""
-    found = re.search(r"(\d+)\.(\d+)\.(\d+)", agent.version)
-    return tuple(map(int, found.groups())) if found else ()
-
-
-class KernelFix(Middleware):
-    """Middleware whose handlers run only for Google's kernel, and only on ACP version 1."""
-
-    chunks_kept_apart = phrases.OPENINGS
-
-    def applies(self) -> bool:
-        return is_kernel(self.view.agent) and self.view.protocol_version == 1
+    return version_key(agent.version)

@@ -21,10 +21,15 @@ async def test_problem(profile):
     ("failure", "kind", "words"),
     [
         ("model", "model", "failed: unknown provider for model gemini-3.8-flash (HTTP 400)"),
-        ("api-key", "model", "API key not valid"),
+        ("api-key", "account", "API key not valid"),
         ("quota", "quota", "It resets in 1 hour, 28 minutes."),
         ("quota-date", "quota", "It resets on Jan 5, 2027 14:30 UTC."),
-        ("exhausted", "quota", "Resource has been exhausted"),
+        ("exhausted", "rate_limit", "Resource has been exhausted"),
+        ("credits", "quota", "Your prepayment credits are depleted."),
+        ("too-long", "input_too_long", "maximum number of tokens allowed (1048576)"),
+        ("image", "attachment", "Unable to process input image."),
+        ("network", "network", "the connection dropped"),
+        ("certificate", "network", "certificate"),
         ("refusal", "quota", "quota is used up"),
         ("capacity", "capacity", "overloaded"),
         ("demand", "capacity", "overloaded"),
@@ -110,4 +115,4 @@ async def test_a_retry_that_succeeds_is_a_notice_and_no_part_of_the_reply():
     async with simulate(Errors(), agent=Kernel(model=model)) as editor:
         reply = await editor.prompt("hi")
         assert (reply.text, reply.stop_reason) == ("Hello.", "end_turn")
-        assert reply.notices[0].startswith("Retrying. The model is overloaded.")
+        assert reply.notices[0].startswith("Retrying. The model is overloaded: Error 503.")

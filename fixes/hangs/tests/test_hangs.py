@@ -28,6 +28,18 @@ def state(turn, name, trajectory=None):
     return f"RAW WS MSG: {json.dumps({'trajectoryStateUpdate': update})}"
 
 
+@pytest.fixture
+def home(scratch_home):
+    """Where a kernel must keep its databases for agyproxy to find them."""
+    return scratch_home / ".gemini"
+
+
+@pytest.fixture(params=["log", "database"])
+def witness(request, home):
+    """The settings of a kernel that shows its engine's state in one of the two ways."""
+    return {"telemetry": True} if request.param == "log" else {"home": home}
+
+
 @pytest.mark.parametrize("prompt", ["hang harness", "hang quota", "idle"])
 @on_mock_clock
 async def test_problem_a_turn_is_never_answered(prompt):
@@ -69,7 +81,7 @@ async def test_a_fatal_message_ends_the_turn_and_the_session_alone_is_resumed(
         stuck, other = editor.session_id, await editor.new_session()
         bystander = editor.prompt("sleep 100", other)
         reply = await editor.prompt(prompt, stuck)
-        assert (reply.error["data"]["kind"], reply.seconds) == (kind, seconds)
+        assert (reply.error["data"]["kind"], round(reply.seconds)) == (kind, seconds)
         assert reply.error["data"]["text"] not in reply.text
         assert (await editor.prompt("hello", stuck)).text == "hello"
         assert (await bystander).text == "Awake."
@@ -78,11 +90,35 @@ async def test_a_fatal_message_ends_the_turn_and_the_session_alone_is_resumed(
 
 
 @on_mock_clock
-async def test_an_idle_engine_with_no_answer_is_an_error_not_a_success():
-    async with simulate(Hangs()) as editor:
-        reply = await editor.prompt("say Half.;;idle")
-        assert (reply.text, reply.error["data"]["kind"], reply.seconds) == ("Half.", "hang", 10)
+async def test_an_idle_engine_with_no_answer_is_an_error_not_a_success(witness):
+    async with simulate(Hangs(), agent=Kernel(**witness)) as editor:
+        await editor.prompt("subagent 1")
+        reply = await editor.prompt("run make;;idle")
+        assert (reply.text, reply.error["data"]["kind"], round(reply.seconds)) == (
+            "Done.",
+            "hang",
+            10,
+        )
         assert (await editor.prompt("hello")).text == "hello"
+        assert remedies(editor) == (1, 0)
+
+
+@pytest.mark.parametrize("log", ["before", "after", "absent"])
+@pytest.mark.parametrize("answer", [True, False])
+@pytest.mark.parametrize("words", ["Das Konto ist gesperrt.", FAILURES["engine"]])
+@on_mock_clock
+async def test_a_failure_that_looks_like_a_quotation_ends_the_turn_and_resumes(
+    home, log, answer, words
+):
+    async def model(turn):
+        await turn.say("These are the steps:")
+        if words in turn.text:
+            await turn.fail(words, log=log, answer=answer)
+
+    async with simulate(Errors(), Hangs(), agent=Kernel(model=model, home=home)) as editor:
+        reply = await editor.prompt(f"I got this: {words}")
+        assert reply.error["data"]["text"] == words
+        assert (await editor.prompt("hello")).stop_reason == "end_turn"
         assert remedies(editor) == (1, 0)
 
 
@@ -236,7 +272,7 @@ async def test_a_restart_waits_a_while_for_other_sessions(other_takes, waited):
         other, bystander = editor.session_id, editor.prompt(str(other_takes))
         await editor.new_session()
         reply = await editor.prompt("go")
-        assert (reply.text, reply.seconds) == ("Done.", waited)
+        assert (reply.text, round(reply.seconds)) == ("Done.", waited)
         if other_takes < 60:
             assert bystander.text == "Done."
         else:
@@ -251,7 +287,7 @@ async def test_two_stuck_sessions_share_one_restart(seed):
     async with simulate(Hangs(), agent=stuck_on_checkpoint()) as editor:
         sessions = [editor.session_id, await editor.new_session()]
         for reply in [editor.prompt("go", session) for session in sessions]:
-            assert ((await reply).text, reply.seconds) == ("Done.", 0)
+            assert ((await reply).text, round(reply.seconds)) == ("Done.", 0)
         assert remedies(editor) == (2, 1)
 
 
@@ -322,13 +358,42 @@ async def test_left_alone_silence(profile, telemetry, prompt):
         assert remedies(editor) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "sleep 90",
+        "say Wait.;;sleep 90",
+        "run sleep 90",
+        "background sleep 90",
+        "timer 90",
+        "subagent 90",
+        "say Done.;;compact 90",
+    ],
+)
+@profiles
+@on_mock_clock
+async def test_left_alone_silence_by_the_database(home, profile, prompt):
+    async with simulate(Hangs(), agent=Kernel(profile=profile, home=home)) as editor:
+        await editor.prompt("hello")
+        assert (await editor.prompt(prompt)).stop_reason == "end_turn"
+
+
+@pytest.mark.parametrize("earlier", ["hello", "fail quota"])
+@on_mock_clock
+async def test_left_alone_a_prompt_that_the_engine_has_yet_to_store(home, earlier):
+    async with simulate(Hangs(), agent=Kernel(home=home)) as editor:
+        await editor.prompt(earlier)
+        editor.agent.delays = {"session/prompt": 90}
+        assert (await editor.prompt("hello")).text == "hello"
+
+
 @on_mock_clock
 async def test_left_alone_a_question_that_waits_while_the_engine_is_idle():
     async def model(turn):
         await turn.stderr(state(turn, "STATE_FULLY_IDLE"), level="I")
         await turn.say(await turn.ask("Approve the plan?", "yes"))
 
-    async with simulate(Hangs(), agent=Kernel(model=model)) as editor:
+    async with simulate(Hangs(), agent=Kernel(model=model, telemetry=True)) as editor:
         editor.permission = None
         reply = editor.prompt("go")
         await trio.sleep(9000)

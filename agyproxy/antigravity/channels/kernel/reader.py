@@ -31,6 +31,13 @@ from agyproxy.bus import Frame
 
 _IDLE = ("STATE_FULLY_IDLE", "STATE_CANCELLED")
 _WAITING = ("STATE_WAITING_FOR_TASKS", "STATE_WAITING_FOR_SUBAGENTS")
+#: The types of step that leave nothing behind once they are done, unlike a subagent or a timer.
+_OVER_WHEN_DONE = {
+    *(StepType.USER, StepType.REPLY, StepType.ERROR, StepType.CHECKPOINT, StepType.SYSTEM_MESSAGE),
+    *(StepType.COMMAND, StepType.EDIT, StepType.VIEW_FILE, StepType.MCP_TOOL, StepType.QUESTION),
+    *(7, 9, 25, 31, 33),  # Search in files, list a folder, find, read a URL, search the web.
+    90,  # A passing note to the model.
+}
 
 
 @attrs.define(eq=False, repr=False)
@@ -39,6 +46,8 @@ class KernelReader:
 
     #: How the attempt failed. It is set by the time that `forward` returns.
     failure: Failure | None = None
+    #: The text of the chunk that reported it, if one did.
+    report: str | None = None
     #: For how many seconds text that may report a failure is kept back, if nothing follows it.
     #: The answer comes within milliseconds, or never.
     hold_for: float = 2
@@ -65,7 +74,7 @@ class KernelReader:
     @property
     def reached_model(self) -> bool:
         """Whether there is any sign of the model: text, a thought, a tool call or a token count."""
-        return self._worked or bool(self._previous or (self._last and not self.failure))
+        return self._worked or bool(self._previous or (self._last and self.report is None))
 
     @property
     def waiting_for_tasks(self) -> bool:
@@ -75,20 +84,19 @@ class KernelReader:
     def saw_text(self, chunk: AgentMessageChunk) -> AgentMessageChunk:
         """Take in a chunk of the reply, and return it, marked if it is the kernel's own."""
         text = chunk.text
-        if text.startswith((phrases.EMPTY_OUTPUT, phrases.RETRYING)) and not _introduces(
-            self._last
-        ):
-            if text.startswith(phrases.RETRYING):
-                self._previous, self._last = self._last, chunk
-                return Retrying.marking(chunk, failure=Failure.of(text))
+        if text.startswith(phrases.EMPTY_OUTPUT):
             self._empty_in_chat += 1
             return EmptyOutput.marking(chunk, in_a_row=max(self._empty_in_chat, self._empty_in_log))
+        if text.startswith(phrases.RETRYING) and not _introduces(self._last):
+            self._previous, self._last = self._last, chunk
+            return Retrying.marking(chunk, failure=Failure.of(text))
         if text and not text.isspace():
             self._previous, self._last = self._last, chunk
             self._empty_in_chat = self._empty_in_log = 0
         return chunk
 
-    def saw_thought(self) -> None:
+    def saw_work(self) -> None:
+        """A thought, or a tool call that completed. After a failure, open calls only fail."""
         self._worked, self._last = True, None
 
     def saw_tool_call(self) -> None:
@@ -137,13 +145,14 @@ class KernelReader:
         """Set `failure`. `steps` are those of this attempt, or None if they can't be read."""
         # The kernel uses this stop reason for nothing else.
         if result.stop_reason == "refusal":
-            text = self._ending if phrases.reads_like_failure(self._ending) else ""
-            self.failure = Failure(ErrorKind.QUOTA, text)
+            if self.logged or phrases.reads_like_failure(self._ending):
+                self.report = self._ending
+            self.failure = Failure(ErrorKind.QUOTA, self.report or "")
         elif self.doubts(prompt, result) and not self.stored_as_reply(steps):
             # An error line that is followed by a counted reply was late, and meant an earlier turn.
             logged = self.logged and (self._last or not self._worked)
             if logged or _last_error(steps) or self._worded(prompt, steps, self._counts(result)):
-                self.failure = self._describe(steps)
+                self._fail(steps)
 
     def judge_silence(self, prompt: Prompt, steps: Sequence[Step] | None, busy: bool) -> None:
         """Set `failure` if no answer can come. Silence itself shows nothing.
@@ -155,14 +164,14 @@ class KernelReader:
         may_wait = steps is None and (busy or self.waiting_for_tasks) and not self._engine_died
         may_go_on = (may_wait and not idle) or self._ending.startswith(phrases.RETRYING)
         worded = not may_go_on and self._worded(prompt, steps, counts=False)
-        if self._last and not self._model_wrote(steps) and (self.logged or worded):
-            self.failure = self._describe(steps)
+        # After an error step that isn't fatal the engine tries again, which can take minutes.
+        fatal = (step := _last_error(steps)) and step.fatal
+        if fatal or (self._last and not self._model_wrote(steps) and (self.logged or worded)):
+            self._fail(steps)
         elif self._engine_error and (idle or phrases.CHECKPOINT in self._engine_error):
             self.failure = Failure.of(self._engine_error)
         elif idle or (steps and not busy and not self.waiting_for_tasks and _finished(steps)):
             self.failure = Failure(ErrorKind.HANG, "")
-        if self.failure and self.failure.text != self._ending:
-            self._worked |= bool(self._last)
 
     @property
     def _ending(self) -> str:
@@ -181,11 +190,12 @@ class KernelReader:
         quoted = _introduces(self._previous) or text.strip() in prompt.text
         return phrases.reads_like_failure(text) and (counts or steps is not None or not quoted)
 
-    def _describe(self, steps: Sequence[Step] | None) -> Failure:
+    def _fail(self, steps: Sequence[Step] | None) -> None:
         step = _last_error(steps)
         detail = self.exception or (step.error if step else "")
-        text = "" if self._model_wrote(steps) else self._ending
-        return Failure.of(text, detail=detail, code=step.http_code if step else None)
+        self.report = None if self._model_wrote(steps) else self._ending
+        code = step.http_code if step else None
+        self.failure = Failure.of(self.report or "", detail=detail, code=code)
 
 
 def unjoined(chunk: AgentMessageChunk) -> list[AgentMessageChunk]:
@@ -207,9 +217,7 @@ def _last_error(steps: Sequence[Step] | None) -> Step | None:
 
 def _finished(steps: Sequence[Step]) -> bool:
     """Whether the model has given its last reply, and nothing is left that could wake it."""
-    # A subagent's or timer's step is done as soon as it starts. An unknown type may be like them.
-    plain = set(StepType) - {StepType.SUBAGENT}
-    if any(step.status in UNFINISHED or step.type not in plain for step in steps):
+    if any(step.status in UNFINISHED or step.type not in _OVER_WHEN_DONE for step in steps):
         return False
     last = steps[-1]
     replied = last.type == StepType.REPLY and last.status == Status.DONE

@@ -9,9 +9,16 @@ import trio
 
 from agyproxy.acp.attempts import Attempt
 from agyproxy.acp.middleware import CoreStage, Middleware
-from agyproxy.acp.requests import Prompt, PromptResult
+from agyproxy.acp.requests import EDITOR, Prompt, PromptResult
 from agyproxy.acp.supervisor import Exit
-from agyproxy.acp.updates import AgentMessageChunk, AgentThoughtChunk, ToolCall, UsageUpdate
+from agyproxy.acp.updates import (
+    AgentMessageChunk,
+    AgentThoughtChunk,
+    ToolCall,
+    ToolCallUpdate,
+    ToolUpdate,
+    UsageUpdate,
+)
 from agyproxy.acp.view import View
 from agyproxy.antigravity import phrases
 from agyproxy.antigravity.channels.handshake import OfferVersion1
@@ -64,7 +71,7 @@ class ReadKernel(CoreStage):
         finally:
             if reader.failure:
                 self._checkpoint_explained |= phrases.CHECKPOINT in reader.failure.text
-                self._mark_held(request.session_id, reader.failure)
+                self._mark_held(request.session_id, reader.report, reader.failure)
             self._holding.discard(request.session_id)
 
     async def _gather(self, attempt: Attempt) -> list[Step] | None:
@@ -81,11 +88,11 @@ class ReadKernel(CoreStage):
         finally:
             del self._in_doubt[attempt]
 
-    def _mark_held(self, session_id: str, failure: Failure) -> None:
+    def _mark_held(self, session_id: str, report: str | None, failure: Failure) -> None:
         for held in self.take(session_id):
             assert isinstance(held, AgentMessageChunk)
             for chunk in unjoined(held):
-                is_report = chunk.text == failure.text
+                is_report = chunk.text == report
                 self.send(FailureText.marking(chunk, failure=failure) if is_report else chunk)
 
     @on
@@ -113,17 +120,19 @@ class ReadKernel(CoreStage):
         return marked
 
     @on
-    def work(self, update: AgentThoughtChunk | ToolCall | UsageUpdate) -> None:
+    def work(self, update: AgentThoughtChunk | ToolUpdate | UsageUpdate) -> None:
+        if isinstance(update, ToolCallUpdate) and update.status != "completed":
+            return
         if self._holding:
             self._let_go(update.session_id)
         for attempt in self.session(update).attempts:
             reader = attempt.state(KernelReader)
-            if isinstance(update, AgentThoughtChunk):
-                reader.saw_thought()
+            if isinstance(update, UsageUpdate):
+                reader.saw_usage()
             elif isinstance(update, ToolCall):
                 reader.saw_tool_call()
             else:
-                reader.saw_usage()
+                reader.saw_work()
 
     def _let_go(self, session_id: str) -> None:
         self._holding.discard(session_id)
@@ -175,6 +184,8 @@ class KernelFix(Middleware):
         This reads the conversation's database.
         """
         reader, heard_at = attempt.state(KernelReader), attempt.heard_at
+        # While the editor doesn't read, neither do we, and the answer may be waiting in the pipe.
+        await self.room_toward(EDITOR)
         steps = await _steps_of(attempt, self.view)
         if attempt.heard_at == heard_at and not attempt.dialogs:
             reader.judge_silence(attempt.request, steps, bool(attempt.turn.session.tool_calls))
