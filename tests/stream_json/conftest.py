@@ -10,7 +10,7 @@ import pytest
 from agyproxy.antigravity.channels.stream_json.server import Server
 from agyproxy.bus import open_background
 from agyproxy.testing import Editor
-from agyproxy.testing.pipes import stream_pair
+from agyproxy.transports.memory import stream_pair
 from tests import schema
 
 

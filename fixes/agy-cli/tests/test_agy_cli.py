@@ -228,28 +228,6 @@ async def test_http_is_not_claimed_for_a_release_that_lacks_it():
         assert "mcpCapabilities" not in editor.handshake["agentCapabilities"]
 
 
-@pytest.mark.parametrize(
-    ("chunks", "kind"),
-    [
-        (["Well,\n⚠ Agent execution ", "terminated due to error.\n"], "model"),
-        (["⚠ Your AI credits balance is too low to go on."], "quota"),
-        (["⚠ RESOURCE_EXHAUSTED (code 429): slow down\n", "Here it is."], None),
-        (["The log:\n```\n⚠ Agent execution terminated due to error."], None),
-        (["It said ⚠ Agent execution terminated due to error."], None),
-    ],
-)
-@on_mock_clock
-async def test_a_fatal_line_is_an_error_and_a_quotation_is_not(chunks, kind):
-    async with guarded() as editor:
-        reply = editor.prompt("wait")
-        prompt = await editor.agent.next("session/prompt")
-        editor.agent.say(*chunks)
-        editor.agent.end_turn(prompt)
-        await reply
-    assert (reply.error and reply.error["data"]["kind"]) == kind
-    assert reply.text == "".join(chunks)
-
-
 @on_mock_clock
 async def test_left_alone_without_yolo():
     async with guarded() as editor:

@@ -1,7 +1,6 @@
 """The ACP side: a bus whose one peer is the editor, and whose one middleware answers it."""
 
 import os
-import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -39,6 +38,7 @@ from agyproxy.antigravity.channels.stream_json import CHANNEL, cap, process
 from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
 from agyproxy.antigravity.channels.stream_json.conversation import Conversation, Host
 from agyproxy.antigravity.channels.stream_json.store import Record
+from agyproxy.antigravity.versions import version_key
 from agyproxy.bus import (
     INVALID_PARAMS,
     Bus,
@@ -204,7 +204,7 @@ class Server(Middleware):
         return await process.report([*self._host.command, argument], self._host.environ)
 
     async def _check_version(self) -> None:
-        version = tuple(map(int, re.findall(r"\d+", await self._report("--version"))[:3]))
+        version = version_key(await self._report("--version"))
         if version < cap.OLDEST_AGY:
             oldest = ".".join(map(str, cap.OLDEST_AGY))
             raise RpcError(f"A tool cap needs agy {oldest} or newer.", code=INVALID_PARAMS)
