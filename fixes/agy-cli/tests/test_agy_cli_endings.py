@@ -145,9 +145,7 @@ async def test_among_all_fixes_a_cut_reply_is_continued_and_an_empty_one_is_not(
     async with running(*Settings().middleware()) as editor:
         agent = editor.agent
         assert (await turn(editor)).stop_reason == "end_turn"
-        reply = editor.prompt("wait")
-        agent.end_turn(await agent.next("session/prompt"), "max_tokens")
-        assert (await reply).stop_reason == "end_turn"
+        assert (await turn(editor, "The first", reason="max_tokens")).stop_reason == "end_turn"
         _, _, follow_up = agent.messages("session/prompt")
         assert "output limit" in follow_up["params"]["prompt"][0]["text"]
 
