@@ -70,7 +70,8 @@ def test_the_reference_has_every_member():
     members = {name for cls in classes for name in vars(cls) if name not in vars(int)}
     members |= {field.name for cls in filter(attrs.has, classes) for field in attrs.fields(cls)}
     between_the_bus_and_its_messages = {"from_frame", "to_frame"}
-    missing = members - mentioned("api") - between_the_bus_and_its_messages
+    error_kinds = {kind.name for kind in agyproxy.ErrorKind if kind.value in mentioned("errors")}
+    missing = members - mentioned("api") - between_the_bus_and_its_messages - error_kinds
     assert {name for name in missing if not name.startswith("_")} == set()
 
 
