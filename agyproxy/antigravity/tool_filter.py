@@ -56,7 +56,7 @@ class ToolFilter:
             if names is None:
                 continue
             which = key.lower().replace("_", "").removesuffix("tools")
-            if which not in ("enabled", "disabled") or not (isinstance(names, list) or names == {}):
+            if which not in ("enabled", "disabled") or not _is_list(names):
                 return None
             if not all(isinstance(name, str) for name in names):
                 return None
@@ -69,7 +69,7 @@ class ToolFilter:
         found = None
         for key in _META_KEYS:
             if isinstance(meta := request.meta.get(key), dict):
-                lists = {name: meta[name] for name in _LISTS if isinstance(meta.get(name), list)}
+                lists = {name: meta[name] for name in _LISTS if _is_list(meta.get(name))}
                 names = {name: list(map(str, each)) for name, each in lists.items()}
                 if names and (asked := cls.from_json(names)):
                     found = asked & found if found else asked
@@ -84,6 +84,10 @@ class ToolFilter:
 
 
 NO_FILTER = ToolFilter()
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list) or value == {}  # Lua may write an empty list as an object.
 
 
 @attrs.define(eq=False, repr=False)

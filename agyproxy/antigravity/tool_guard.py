@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -150,7 +150,7 @@ class ToolGuard(Middleware):
     To have the kernel leave those tools out as well, open sessions with `open_narrowed`.
     """
 
-    place = Place.SESSION
+    place: ClassVar[int] = Place.SESSION
     #: The subject of what the user is told: "Plan mode".
     rule: str
 
