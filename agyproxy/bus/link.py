@@ -138,9 +138,6 @@ class Link:
         for pending in self.unanswered:
             pending.scope.cancel()
 
-    cancel_errands = cancel_unanswered
-    errands = property(lambda self: self.unanswered)
-
     def close(self, failure: RpcError) -> None:
         self._stop_writing()
         self.cancel_unanswered()

@@ -19,9 +19,9 @@ from agyproxy import (
     ToolCall,
     on,
     option,
+    parse_bool,
 )
 from agyproxy.antigravity import KernelFix
-from agyproxy.bus import parse_bool
 
 if TYPE_CHECKING:
     from antigravity_fix_admission.seats import Seats
