@@ -1,4 +1,4 @@
-"""Repairing a session before the kernel opens it."""
+"""Repairing a session's database, at the moments when no engine has it open."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +18,7 @@ from agyproxy import (
 from agyproxy.antigravity import KernelFix, conversations_dir
 from agyproxy.antigravity.conversation import Conversation, UnknownLayoutError, UnreadableError
 from antigravity_fix_sqlite import ledger
+from antigravity_fix_sqlite.refusals import RefusedAttachments
 
 _News = tuple[str, Literal["info", "warning"]]
 
@@ -30,10 +31,10 @@ class StorageFix(KernelFix):
         return Conversation.find(session_id, self.view.launch.env)
 
 
-class SqliteFix(StorageFix):
-    """Repair a session that a crash has left unusable, before it is loaded or resumed."""
+class SqliteFix(RefusedAttachments, StorageFix):
+    """Repair a session that a crash or a refused attachment has left unusable."""
 
-    place = Place.SESSION
+    place = Place.SESSION + 1
 
     @on
     async def open(

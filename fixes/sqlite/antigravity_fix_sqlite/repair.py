@@ -1,6 +1,7 @@
 """Finding and mending what an interrupted engine leaves in its database."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import apsw
@@ -16,6 +17,10 @@ from agyproxy.errors import UserError
 from antigravity_fix_sqlite.backups import back_up
 
 _STATUS_TAG = 0x20  # Field 4, a varint.
+
+
+class NotWrittenError(Exception):
+    """A database was left as it is. The text is the reason."""
 
 
 @attrs.frozen
@@ -45,10 +50,13 @@ class Outcome:
     """If they were not, the reason."""
 
 
-def find_faults(reader: Reader) -> Faults:
-    """In a database that an engine is using, these may just be work in progress."""
-    last = reader.last()
-    end = last.idx + 1 if last else 0
+def find_faults(reader: Reader, end: int | None = None) -> Faults:
+    """In a database that an engine is using, these may just be work in progress.
+
+    With `end`, the steps from that `idx` on count as missing.
+    """
+    if end is None:
+        end = last.idx + 1 if (last := reader.last()) else 0
     checkpoints = reader.steps(type=StepType.CHECKPOINT)
     generations = reader.metadata("gen_metadata", GenerationBlob)
     runs = reader.metadata("executor_metadata", RunBlob)
@@ -72,26 +80,48 @@ def repair(path: Path) -> Outcome:
         faults = find_faults(reader)
     if not faults:
         return Outcome(faults)
+    try:
+        with writing(path) as database:
+            return _repair_alone(database, path.stem)
+    except NotWrittenError as error:
+        return Outcome(faults, skipped=str(error))
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[apsw.Connection]:
+    """The only connection to a database. Whatever goes wrong raises `NotWrittenError`."""
     if path.is_symlink():
-        return Outcome(faults, skipped="its database is a link to another file")
+        raise NotWrittenError("its database is a link to another file")
     try:
         # An engine that was killed a moment ago may not be gone yet.
         with open_alone(path, patience=BUSY_SECONDS) as database:
-            return _repair_alone(database, path.stem)
+            yield database
+            if database.total_changes():
+                database.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
     except InUseError:
-        return Outcome(faults, skipped="another program has its database open")
+        raise NotWrittenError("another program has its database open") from None
     except (apsw.Error, OSError, UnreadableError, UserError) as error:
-        return Outcome(faults, skipped=str(error))
+        raise NotWrittenError(str(error)) from error
+
+
+def check_writable(database: apsw.Connection, reader: Reader) -> None:
+    if not {"idx", "status"} <= reader.columns("steps") or database.pragma("user_version") > 1:
+        raise UnreadableError("its database has an unknown layout")
+    if database.pragma("quick_check") != "ok":
+        raise UnreadableError("its database is damaged")
+
+
+def delete_metadata(database: apsw.Connection, faults: Faults) -> None:
+    for table, rows in ("gen_metadata", faults.generations), ("executor_metadata", faults.runs):
+        for idx in rows:
+            database.execute(f"DELETE FROM {table} WHERE idx = ?", (idx,))
 
 
 def _repair_alone(database: apsw.Connection, session_id: str) -> Outcome:
     reader = Reader(database)
     if not (faults := find_faults(reader)):  # It was work in progress after all.
         return Outcome(faults)
-    if not {"idx", "status"} <= reader.columns("steps") or database.pragma("user_version") > 1:
-        raise UnreadableError("its database has an unknown layout")
-    if database.pragma("quick_check") != "ok":
-        raise UnreadableError("its database is damaged")
+    check_writable(database, reader)
     backup = back_up(database, session_id)
     with database:
         for idx in faults.checkpoints:
@@ -100,10 +130,7 @@ def _repair_alone(database: apsw.Connection, session_id: str) -> Outcome:
                 "UPDATE steps SET status = ?, step_payload = ? WHERE idx = ?",
                 (Status.CANCELED, with_status(payload, Status.CANCELED), idx),
             )
-        for table, rows in ("gen_metadata", faults.generations), ("executor_metadata", faults.runs):
-            for idx in rows:
-                database.execute(f"DELETE FROM {table} WHERE idx = ?", (idx,))
-    database.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+        delete_metadata(database, faults)
     return Outcome(faults, backup)
 
 
