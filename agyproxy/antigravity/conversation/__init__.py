@@ -5,9 +5,11 @@ This module is imported at start-up. apsw and protobuf are not, until something 
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -65,6 +67,26 @@ class Conversation:
     async def steps(self, after: int = -1, limit: int = 500) -> list[Step]:
         """The next steps whose `idx` is above `after`, oldest first."""
         return await self.read(lambda reader: list(reader.steps(after=after, limit=limit)))
+
+    async def steps_since(
+        self, time: float, after: int = -1, again: Iterable[int] = ()
+    ) -> list[Step]:
+        """The steps above `after` that were created from a Unix time on, oldest first.
+
+        They follow those whose `idx` is in `again`: the engine changes unfinished steps in place.
+        """
+        # Windows gives Go and Python clocks that differ by up to a tick.
+        since, known = time - (0.016 if sys.platform == "win32" else 0), sorted(again)
+
+        def is_new(step: Step) -> bool:
+            return step.created is None or step.created >= since
+
+        def query(reader: Reader) -> list[Step]:
+            old = [step for idx in known for step in reader.steps(after=idx - 1, limit=1)]
+            new = list(itertools.takewhile(is_new, reader.steps(after=after, backwards=True)))
+            return old + new[::-1]
+
+        return await self.read(query)
 
     async def last_step(self) -> Step | None:
         """The newest step, at the cost of one row. None if there is none yet."""

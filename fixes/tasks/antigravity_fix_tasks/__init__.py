@@ -1,179 +1,123 @@
 """Subagents, background commands and timers hold a turn open, and the kernel shows none of them."""
 
 import contextlib
-import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from agyproxy import (
     JSON,
-    AgentMessageChunk,
-    AgentThoughtChunk,
+    Attempt,
     Forward,
+    Place,
     Plan,
     Prompt,
     PromptResult,
-    Timer,
+    Session,
+    TextChunk,
     ToolUpdate,
     Turn,
     UsageUpdate,
     on,
 )
-from agyproxy.antigravity import KernelFix, phrases
+from agyproxy.antigravity import KernelFix, KernelReader, KernelText
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
-
-if TYPE_CHECKING:
-    from antigravity_fix_tasks.board import Board
-    from antigravity_fix_tasks.rows import Rows
+from antigravity_fix_tasks.rows import StoredBoard
 
 #: The seconds between looks at the database. They grow with the length of a silence.
 _SOONEST, _LATEST = 1, 30
 
 
-@attrs.define(eq=False, repr=False)
 class _AgentsPlan:
     entries: Sequence[JSON] = ()
 
 
-@attrs.define(eq=False, repr=False)
 class _Watch:
-    turn: Turn
-    started: float = attrs.Factory(time.time)
-    board: "Board | None" = None
-    rows: "Rows | None" = None
-    next_look: Timer | None = None
-    looked_at: float = 0
-    reading: bool = False
-    failed: bool = False
-    shown: Sequence[JSON] = attrs.Factory(list)
+    #: Cancelled by activity, to cut a long wait short. None until the attempt is being watched.
+    wait: trio.CancelScope | None = None
 
 
 class Tasks(KernelFix):
     """Show subagents, background commands and timers as a live plan."""
 
-    after = ("tool-calls",)
-    before = ("loops", "empty-turns")
-
-    def __init__(self) -> None:
-        self._watches: dict[str, _Watch] = {}
+    place = Place.TURN + 1
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        if request.session_id in self._watches:
-            # It overlaps a turn that is being watched already.
-            return await forward(request)
-        watch = self._watches[request.session_id] = _Watch(self.turn)
-        self._look_in(watch, _SOONEST)
-        ended_well = False
+        turn, ended_well = self.turn, False
+        board = turn.state(StoredBoard)
         try:
-            result = await forward(request)
-            ended_well = result.stop_reason == "end_turn" and not watch.failed
-            if watch.board and watch.board.tasks and self._has_database(watch):
-                with watch.turn.until_cancelled() as scope:
-                    await _read(watch)
+            async with turn.attempt() as attempt:
+                self._look_soon(_at_work(turn.session) or attempt)
+                result = await forward(request)
+            if board.tasks:
+                failure = turn.attempts[-1].state(KernelReader).failure
+                ended_well = result.stop_reason == "end_turn" and not failure
+                with turn.until_cancelled() as scope:
+                    await self._look(turn)
                 if scope.cancelled_caught:
                     return attrs.evolve(result, stop_reason="cancelled")
             return result
         finally:
-            del self._watches[request.session_id]
-            if watch.next_look:
-                watch.next_look.cancel()
-            if watch.board:
-                watch.board.close(ended_well=ended_well)
-                self._publish(watch)
+            board.close(ended_well=ended_well)
+            self._publish(turn)
 
     @on
-    def tool(self, update: ToolUpdate) -> None:
-        if watch := self._watches.get(update.session_id):
-            self._look_in(watch, _SOONEST)
-            if not (_board(watch).see(update) and self._start_reading(watch)):
-                self._publish(watch)
+    def work(self, update: TextChunk | ToolUpdate | UsageUpdate) -> None:
+        if isinstance(update, KernelText) or not (attempt := _at_work(self.session(update))):
+            return
+        self._look_soon(attempt)
+        turn, board = attempt.turn, attempt.turn.state(StoredBoard)
+        if isinstance(update, ToolUpdate):
+            if board.see(update):  # The database has the subagents' roles.
+                attempt.start_soon(self._look, turn)
+            else:
+                self._publish(turn)
+        elif isinstance(update, TextChunk) and not attempt.cancelled and board.model_spoke():
+            self._publish(turn)
 
     @on
-    def speech(self, chunk: AgentMessageChunk | AgentThoughtChunk) -> None:
-        watch = self._watches.get(chunk.session_id)
-        if watch and (board := watch.board) and (board.commands or board.tasks):
-            watch.failed = chunk.text.startswith(phrases.OPENINGS)
-            if board.commands and not (watch.failed or watch.turn.cancelled):
-                known = len(board.tasks)
-                board.model_spoke()
-                if len(board.tasks) > known:
-                    self._publish(watch)
+    def agents_plan(self, update: Plan) -> Plan:
+        session = self.session(update)
+        session.state(_AgentsPlan).entries = update.entries
+        if (attempt := _at_work(session)) and (shown := attempt.turn.state(StoredBoard).shown):
+            return attrs.evolve(update, entries=[*update.entries, *shown])
+        return update
 
-    @on
-    def model_call_ended(self, update: UsageUpdate) -> None:
-        if watch := self._watches.get(update.session_id):
-            self._look_in(watch, _SOONEST)
+    def _look_soon(self, attempt: Attempt) -> None:
+        if (watch := attempt.state(_Watch)).wait is None:
+            attempt.start_soon(self._watch, attempt, after=_SOONEST)
+            watch.wait = trio.CancelScope()
+        watch.wait.cancel()
 
-    @on
-    def agents_plan(self, plan: Plan) -> Plan:
-        self.session(plan).state(_AgentsPlan).entries = plan.entries
-        watch = self._watches.get(plan.session_id)
-        if watch and watch.shown:
-            return attrs.evolve(plan, entries=[*plan.entries, *watch.shown])
-        return plan
+    async def _watch(self, attempt: Attempt) -> None:
+        looked_at = 0.0
+        while True:
+            attempt.state(_Watch).wait = wait = trio.CancelScope()
+            now, heard_at = trio.current_time(), attempt.heard_at
+            # A timer sends no frame: all that shows of one is that the turn falls silent.
+            if looked_at <= heard_at < now - _SOONEST / 2 or attempt.turn.state(StoredBoard).busy:
+                looked_at = now
+                await self._look(attempt.turn)
+            with wait:
+                await trio.sleep_until(now + min((now - heard_at) / 4, _LATEST) - _SOONEST)
+            await trio.sleep(_SOONEST)
 
-    def _look_in(self, watch: _Watch, seconds: float) -> None:
-        if watch.next_look:
-            if watch.next_look.deadline <= trio.current_time() + seconds:
-                return
-            watch.next_look.cancel()
-        watch.next_look = self.call_later(seconds, lambda: self._look(watch))
+    async def _look(self, turn: Turn) -> None:
+        # Without the database, the frames still show commands and subagents.
+        with contextlib.suppress(UnreadableError):
+            if conversation := Conversation.find(turn.session.id, self.view.launch.env):
+                await turn.state(StoredBoard).catch_up(conversation)
+        self._publish(turn)
 
-    def _look(self, watch: _Watch) -> None:
-        now, heard_at = trio.current_time(), watch.turn.heard_at
-        watch.next_look = None
-        self._look_in(watch, min(max(_SOONEST, (now - heard_at) / 4), _LATEST))
-        # A timer sends no frame: all that shows of one is that the turn falls silent.
-        fell_silent = watch.looked_at <= heard_at < now - _SOONEST / 2
-        if fell_silent or (watch.board and watch.board.busy):
-            watch.looked_at = now
-            self._start_reading(watch)
-
-    def _start_reading(self, watch: _Watch) -> bool:
-        async def read_and_publish() -> None:
-            try:
-                await _read(watch)
-            finally:
-                watch.reading = False
-            if self._watches.get(watch.turn.session.id) is watch:
-                self._publish(watch)
-
-        if not watch.reading and self._has_database(watch):
-            watch.reading = True
-            self.start_soon(read_and_publish)
-        return watch.reading
-
-    def _has_database(self, watch: _Watch) -> bool:
-        if watch.rows is None and (
-            conversation := Conversation.find(watch.turn.session.id, self.view.launch.env)
-        ):
-            from antigravity_fix_tasks.rows import Rows
-
-            watch.rows = Rows(conversation, _board(watch), watch.started)
-        return watch.rows is not None
-
-    def _publish(self, watch: _Watch) -> None:
-        entries = [task.entry() for task in _board(watch).tasks]
-        if entries != watch.shown:
-            watch.shown, session = entries, watch.turn.session
-            own = session.state(_AgentsPlan).entries
-            self.send(Plan(session_id=session.id, entries=[*own, *entries]))
+    def _publish(self, turn: Turn) -> None:
+        board, agents = turn.state(StoredBoard), turn.session.state(_AgentsPlan)
+        if (entries := [task.entry() for task in board.tasks]) != board.shown:
+            board.shown = entries
+            self.send(Plan(session_id=turn.session.id, entries=[*agents.entries, *entries]))
 
 
-def _board(watch: _Watch) -> "Board":
-    if watch.board is None:
-        from antigravity_fix_tasks.board import Board
-
-        watch.board = Board(watch.turn.session.id)
-    return watch.board
-
-
-async def _read(watch: _Watch) -> None:
-    # Without the database, the frames still show commands and subagents.
-    with contextlib.suppress(UnreadableError):
-        if watch.rows:
-            await watch.rows.catch_up()
+def _at_work(session: Session) -> Attempt | None:
+    """Where prompts overlap, the kernel streams the work of both under the first."""
+    return next((attempt for attempt in session.attempts if not attempt.abandoned), None)

@@ -1,5 +1,6 @@
 """One turn's background work, as far as frames show it. There is no I/O here."""
 
+import contextlib
 import json
 
 import attrs
@@ -10,6 +11,7 @@ from agyproxy.antigravity import phrases
 RUNNING, DONE, STOPPED = "running", "done", "stopped"
 
 _LONGEST_LABEL = 200
+_LAUNCHES = {f"{verb} {tool}" for verb in ("Run", "Running") for tool in phrases.SUBAGENT_TOOLS}
 
 
 @attrs.define(eq=False, repr=False)
@@ -30,33 +32,28 @@ class Task:
 
 
 class Board:
-    def __init__(self, session_id: str) -> None:
-        #: What the plan shows, oldest first.
+    def __init__(self) -> None:
+        #: What the plan shows, oldest first, and the entries that the editor last got.
         self.tasks: list[Task] = []
+        self.shown: list[JSON] = []
         #: The running commands by their calls' ids. Most never go to the background.
         self.commands: dict[str, Task] = {}
-        #: The subagents known from frames alone. The database's account replaces them.
-        self.announced: list[Task] = []
-        self.subagents_are_stored = False
-        self._session_id = session_id
+        #: By their conversations' ids, once the database has them. They replace those of frames.
+        self._subagents: dict[str, Task] = {}
         self._roles: dict[str, list[str]] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self.commands) or any(task.state == RUNNING for task in self.tasks)
 
-    def show(self, task: Task) -> None:
-        if task not in self.tasks:
-            self.tasks.append(task)
-
     def see(self, update: ToolUpdate) -> bool:
         """Take in an update. True if it has launched subagents."""
         call_id = update.tool_call_id
-        if call_id.rpartition(":")[0] not in ("", self._session_id):
+        if call_id.rpartition(":")[0] not in ("", update.session_id):
             return False  # A subagent's call.
         if update.kind == "execute" and update.status == "in_progress":
             self.commands.setdefault(call_id, Task("Command", update.title or ""))
-        elif update.kind != "execute" and _is_launch(update.title or ""):
+        elif update.kind != "execute" and (update.title or "").rstrip("?") in _LAUNCHES:
             self._roles.setdefault(call_id, _roles(update.raw_input))
         if not update.finished:
             return False
@@ -65,19 +62,19 @@ class Board:
         roles = self._roles.pop(call_id, None)
         if roles is None or update.status != "completed":
             return False
-        if not self.subagents_are_stored:
-            launched = [Task("Subagent", role) for role in roles]
-            self.announced += launched
-            self.tasks += launched
+        if not self._subagents:
+            self.tasks += [Task("Subagent", role) for role in roles]
         return True
 
-    def model_spoke(self) -> None:
-        """The model goes on only once its commands have ended or gone to the background."""
-        has_subagents = self.announced or self.subagents_are_stored
+    def model_spoke(self) -> bool:
+        """It goes on only once its commands are over or in the background. True if any is new."""
+        shown = len(self.tasks)
         for call_id, command in self.commands.items():
             # An id without the session's may be that of a subagent's command.
-            if ":" in call_id or not has_subagents:
-                self.show(command)
+            own = ":" in call_id or all(task.kind != "Subagent" for task in self.tasks)
+            if own and command not in self.tasks:
+                self.tasks.append(command)
+        return len(self.tasks) > shown
 
     def close(self, *, ended_well: bool) -> None:
         """A turn ends by itself only when its subagents and timers have. Commands report theirs."""
@@ -86,29 +83,20 @@ class Board:
                 task.state = DONE if ended_well and task.kind != "Command" else STOPPED
 
 
-def _is_launch(title: str) -> bool:
-    verb, _, tool = title.rstrip("?").partition(" ")
-    return verb in ("Run", "Running") and tool in phrases.SUBAGENT_TOOLS
-
-
 def _roles(raw_input: object) -> list[str]:
     """One empty role if the frame has none, as when the launch needed no permission."""
     specs = dig(raw_input, "Subagents")
     if isinstance(specs, str):
-        try:
+        with contextlib.suppress(ValueError):
             specs = json.loads(specs)
-        except ValueError:
-            specs = None
     if not (isinstance(specs, list) and specs):
         return [""]
     return [str(dig(spec, "Role") or dig(spec, "TypeName") or "") for spec in specs]
 
 
 def _outcome(end: ToolUpdate) -> str:
-    code = dig(end.raw_output, "exitCode")
-    if code:
+    if code := dig(end.raw_output, "exitCode"):
         return f"failed with exit code {code}"
-    if end.status == "failed":
-        return "failed" if end.raw_output else STOPPED
-    # The kernel also closes a command that was killed as completed, but with no result.
-    return DONE if end.raw_output else STOPPED
+    if not end.raw_output:  # The kernel closes a killed command with either status.
+        return STOPPED
+    return "failed" if end.status == "failed" else DONE

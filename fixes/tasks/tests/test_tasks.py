@@ -3,11 +3,11 @@ import json
 import pytest
 import trio
 
+from agyproxy import Middleware, Place, Prompt, on
 from agyproxy.antigravity.conversation.steps import Call, Status, Step, StepType, Subagent
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_tasks import Tasks
-from antigravity_fix_tasks.board import Board
-from antigravity_fix_tasks.rows import Rows
+from antigravity_fix_tasks.rows import StoredBoard
 
 
 @pytest.fixture
@@ -193,11 +193,11 @@ async def test_the_engines_reports_on_subagents():
     ]
 
     class Stored:
-        async def read(self, query):
+        async def steps_since(self, *_):
             return [Step(n, kind, Status.DONE, **more) for n, (kind, more) in enumerate(rows)]
 
-    board = Board("s")
-    await Rows(Stored(), board, 0).catch_up()
+    board = StoredBoard()
+    await board.catch_up(Stored())
     assert [task.state for task in board.tasks] == [
         "running",
         "failed",
@@ -226,7 +226,36 @@ async def test_left_alone(mode, home):
 
 @on_mock_clock
 async def test_a_plain_turn_reads_no_database(home, monkeypatch):
-    monkeypatch.setattr(Rows, "catch_up", None)
+    monkeypatch.setattr(StoredBoard, "catch_up", None)
     kernel = Kernel(model=lambda turn: turn.say(*"a" * 100, delay=0.1), home=home)
     async with simulate(Tasks(), agent=kernel) as editor:
         assert (await editor.prompt("Go.")).text == "a" * 100
+
+
+@on_mock_clock
+async def test_a_failure_in_any_words_stops_the_tasks(home):
+    async def model(turn):
+        await turn.subagent("Reviewer", lambda child: child.stall(40))
+        await turn.fail("Ihr Guthaben ist aufgebraucht.", code=403)
+
+    async with simulate(Tasks(), agent=Kernel(model=model, home=home)) as editor:
+        assert plan(await editor.prompt("Go.")) == [("Subagent: Reviewer (stopped)", "pending")]
+
+
+@on_mock_clock
+async def test_a_follow_up_is_watched_too(home):
+    class FollowsUp(Middleware):
+        place = Place.FOLLOW_UP
+
+        @on
+        async def prompt(self, request: Prompt, forward):
+            await forward(request)
+            return await forward(request.follow_up("Go on."))
+
+    turns = iter([lambda turn: turn.say("First."), three_tasks])
+    kernel = Kernel(model=lambda turn: next(turns)(turn), home=home)
+    async with simulate(Tasks(), FollowsUp(), agent=kernel) as editor:
+        reply = editor.prompt("Go.")
+        await trio.sleep(19)
+        assert statuses(reply) == ["in_progress"] * 3
+        assert statuses(await reply) == ["completed"] * 3
