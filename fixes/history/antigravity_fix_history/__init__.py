@@ -37,7 +37,7 @@ class HistoryFix(KernelFix):
     """Restore what a load doesn't replay, and give listed sessions real titles."""
 
     # To every other fix, what is restored looks like the kernel's own.
-    place = Place.AGENT
+    place = Place.AGENT - 1
 
     def __init__(self) -> None:
         self._collectors: dict[str, Callable[[Frame], None]] = {}

@@ -10,11 +10,18 @@ Update = dict[str, Any]
 _KINDS = {
     "execute": ("run_command",),
     "read": ("view_file", "client_view_file", "list_dir"),
-    "edit": ("write_to_file", "replace_file_content", "multi_replace_file_content"),
+    "edit": (
+        "write_to_file",
+        "replace_file_content",
+        "multi_replace_file_content",
+        "client_create_file",
+        "client_edit_file",
+    ),
     "search": ("grep_search", "find_by_name", "search_web"),
     "fetch": ("read_url_content",),
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names}
+_PATH_KEYS = ("AbsolutePath", "TargetFile", "absolute_path", "target_file")
 
 
 def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
@@ -52,7 +59,7 @@ def _tool_call(call: Call, row: Step | None) -> Update:
         "kind": _KIND_OF.get(call.name, "other"),
         "rawInput": arguments,
     }
-    path = arguments.get("AbsolutePath") or arguments.get("TargetFile")
+    path = next(filter(None, map(arguments.get, _PATH_KEYS)), None)
     if isinstance(path, str):
         update["locations"] = [{"path": path}]
     failure = _failure(row)

@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agyproxy import as_note
+from agyproxy.antigravity.conversation.steps import Call, Status, Step
 from agyproxy.antigravity.conversation.titles import title_of
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from agyproxy.testing.kernel import PROFILES
 from antigravity_fix_history import HistoryFix
 from antigravity_fix_history.align import Key, align
+from antigravity_fix_history.updates import stored_updates
 from tests.engine.samples import SESSION, change, install, story
 
 FILLER = " ".join(f"w{n}" for n in range(1200))
@@ -287,3 +289,21 @@ async def test_listed_sessions_get_titles_and_dates():
 )
 def test_titles(prompt, title):
     assert title_of(prompt) == title
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "kind"),
+    [
+        ("client_view_file", "absolute_path", "read"),
+        ("client_create_file", "target_file", "edit"),
+        ("client_edit_file", "target_file", "edit"),
+    ],
+)
+def test_a_call_that_went_through_the_editor_names_its_file(name, key, kind):
+    step = Step(0, 132, Status.DONE, call=Call("1", name, f'{{"{key}": "/a"}}'))
+    [call] = stored_updates([step])
+    assert (call["kind"], call["locations"], call["status"]) == (
+        kind,
+        [{"path": "/a"}],
+        "completed",
+    )
