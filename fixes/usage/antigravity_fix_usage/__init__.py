@@ -17,7 +17,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, is_cli
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from antigravity_fix_usage.meter import Meter, Price
 
@@ -27,12 +27,9 @@ _SECONDS_TO_DELAY_A_CANCEL = 0.3
 
 
 class UsageFix(KernelFix):
-    """Send a `usage_update` where the kernel sends none."""
+    """Send a `usage_update` where the agent sends none."""
 
-    # The fixes that judge a turn's outcome take a usage update as proof that the model wrote the
-    # text before it, so they must see only the kernel's.
-    place = Place.TURN
-    after = ("empty-turns",)
+    place = Place.OUTCOME + 1
 
     @attrs.frozen
     class Options:
@@ -47,8 +44,11 @@ class UsageFix(KernelFix):
     options: Options
 
     def __init__(self) -> None:
-        # The sessions that are streaming and have no real figures yet.
-        self._estimating: dict[str, Meter] = {}
+        #: By session. A replay repeats what was counted before, so it is counted apart.
+        self._replays: dict[str, Meter] = {}
+
+    def applies(self) -> bool:
+        return super().applies() or (is_cli(self.view.agent) and self.view.protocol_version == 1)
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
@@ -56,11 +56,7 @@ class UsageFix(KernelFix):
         native_before = meter.native
         if not meter.measured:
             meter.count_prompt(request.prompt)
-            self._estimating[request.session_id] = meter
-        try:
-            result = await forward(request)
-        finally:
-            self._estimating.pop(request.session_id, None)
+        result = await forward(request)
         # A kernel that has figures names the turn's usage if it called the model at all.
         native = meter.native is not native_before or (meter.native and not result.usage)
         if not native or self.options.prices:
@@ -72,12 +68,11 @@ class UsageFix(KernelFix):
     async def load(
         self, request: _Reopen, forward: Forward[_Reopen, OpenSessionResult]
     ) -> OpenSessionResult:
-        replay = Meter()
-        self._estimating[request.session_id] = replay
+        replay = self._replays[request.session_id] = Meter()
         try:
             result = await forward(request)
         finally:
-            self._estimating.pop(request.session_id, None)
+            self._replays.pop(request.session_id, None)
         meter = self.session(request).state(Meter)
         meter.text_bytes = max(meter.text_bytes, replay.text_bytes)
         await self._report(request.session_id, meter, native=meter.native is not None)
@@ -87,14 +82,14 @@ class UsageFix(KernelFix):
     def note_native(self, update: UsageUpdate) -> UsageUpdate:
         meter = self.session(update).state(Meter)
         meter.native, meter.measured = update, True
-        self._estimating.pop(update.session_id, None)
         # Editors replace their figures with each update, so the cost has to be in all of them.
         cost = self._cost(meter)
         return attrs.evolve(update, cost=cost) if cost and not update.cost else update
 
     @on
     def count(self, update: TextChunk | ToolUpdate) -> None:
-        if meter := self._estimating.get(update.session_id):
+        meter = self._replays.get(update.session_id) or self.session(update).state(Meter)
+        if not meter.measured:
             meter.count_update(update)
 
     async def _report(self, session_id: str, meter: Meter, *, native: bool) -> None:

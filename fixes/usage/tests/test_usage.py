@@ -1,6 +1,6 @@
 import pytest
 
-from agyproxy import Middleware, Place, UsageUpdate, UserError, on
+from agyproxy import UserError
 from agyproxy.antigravity.conversation import reader
 from agyproxy.settings import Settings
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
@@ -184,15 +184,20 @@ def test_prices_in_the_config_file(tmp_path, price):
 
 
 @on_mock_clock
-async def test_the_fixes_that_judge_a_turn_never_see_our_updates(home):
-    """They take a usage update as proof that the model, not the kernel, wrote the last text."""
+async def test_our_updates_are_no_proof_that_the_model_wrote_the_last_text(home):
+    fixes = Settings.gather().middleware()
+    async with simulate(*fixes, agent=Kernel("1.2.1", home=home)) as editor:
+        assert gauges(await editor.prompt("Hello."))
+        reply = await editor.prompt("fail engine")
+    assert reply.error
+    assert reply.text == ""
 
-    class Judge(Middleware):
-        place = Place.OUTCOME
 
-        @on
-        def usage(self, update: UsageUpdate) -> None:
-            raise AssertionError("this kernel sends none")
-
-    async with simulate(UsageFix(), Judge(), agent=Kernel("1.2.1", home=home)) as editor:
-        assert gauges(await editor.prompt("fail engine"))
+@on_mock_clock
+async def test_agy_acp_gets_an_estimate_until_it_sends_figures():
+    agent = ScriptedAgent("Antigravity ACP Server")
+    async with simulate(UsageFix(), agent=agent) as editor:
+        [update] = (await turn(editor, agent)).updates
+        assert (update["used"], update["size"], update["_meta"]) == (13501, 256000, ESTIMATED)
+        assert gauges(await turn(editor, agent, {"used": 7, "size": 99})) == [(7, 99)]
+        assert gauges(await turn(editor, agent, usage={"totalTokens": 3})) == []
