@@ -325,3 +325,15 @@ async def test_what_no_adapter_changes_keeps_its_bytes(kernel):
         await editor.load()
         await editor.idle()
         assert not list(editor.traffic.made_or_changed())
+
+
+@on_mock_clock
+async def test_the_picker_follows_a_mode_that_only_a_fix_has(recordings):
+    lines = (recordings / "agy-cli-captures/1.5.13-acp-denied.ndjson").read_text().splitlines()
+    handshake, _, opened = (json.loads(line)["result"] for line in lines[:3])
+    agent = ScriptedAgent()
+    agent.results |= {"initialize": handshake, "session/new": opened}
+    async with simulate(chooser(), *fixes("modes", "agy-cli"), agent=agent) as editor:
+        await editor.prompt("short mode bypassPermissions")
+        assert pickers(editor)["mode"] == pickers(editor)["older mode"] == "yolo"
+    assert [each["params"]["modeId"] for each in agent.messages("session/set_mode")] == ["default"]

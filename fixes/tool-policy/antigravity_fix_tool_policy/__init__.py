@@ -12,12 +12,11 @@ from agyproxy import (
     OpenSession,
     OpenSessionResult,
     PermissionResult,
+    Place,
     Prompt,
     PromptResult,
     RequestPermission,
     Session,
-    SetConfigOption,
-    SetMode,
     dig,
     on,
     option,
@@ -30,7 +29,7 @@ from agyproxy.records import SessionRecords
 from antigravity_fix_tool_policy import caps
 
 #: From this release on, the kernel writes a skill into the cwd of a session that has the tool.
-_LITTERS_FROM = (1, 4, 2)
+_WRITES_SKILL_FROM = (1, 4, 2)
 _PREFER = (
     "The user's editor provides tools through these MCP servers: {}. Where one of them does the "
     "job, use it rather than a built-in tool."
@@ -50,11 +49,9 @@ def _exact_names(options: object, field: object, names: caps.Cap) -> None:
 
 
 @attrs.define(eq=False, repr=False)
-class _Policy:
+class _SessionPolicy:
     #: The cap that the editor has put on this session.
     cap: caps.Cap = None
-    #: The mode as it passes here. On `agy acp`, the view shows `yolo` as `default`.
-    mode: object = None
     #: What the model has yet to be told, where it can't go into the system prompt.
     note: str | None = None
 
@@ -62,8 +59,11 @@ class _Policy:
 class ToolPolicy(ToolGuard):
     """Turn built-in tools off, or cap sessions to a list of MCP tools."""
 
-    after = ("system-prompt",)
-    before = ("mcp", "history")
+    # `modes` turns other spellings into the `yolo` that a cap refuses, and `system-prompt` writes
+    # the text that `prefer_editor_tools` adds to.
+    after = ("modes", "system-prompt")
+    place = Place.SESSION + 1
+    guard = True
     rule = "The tool policy"
 
     @attrs.frozen
@@ -89,11 +89,11 @@ class ToolPolicy(ToolGuard):
         self._all_off = "all" in options.disable or options.mcp_tools is not None
         self._off = {BUILT_IN[name] for name in options.disable if name != "all"}
         # With nothing to enforce, there is no reason to refuse a message that can't be read.
-        self.guard = self._all_off or bool(self._off) or options.check_permissions
+        self.enforcing = self._all_off or bool(self._off) or options.check_permissions
 
     def applies(self) -> bool:
         wanted = is_antigravity(self.view.agent) or self.options.prefer_editor_tools
-        return self.guard or (wanted and self.view.protocol_version == 1)
+        return self.enforcing or (wanted and self.view.protocol_version == 1)
 
     def watches(self, session: Session) -> bool:
         return self.options.check_permissions or self._restricts(session)
@@ -102,7 +102,7 @@ class ToolPolicy(ToolGuard):
         return self._all_off or bool(self._off) or self._cap(session) is not None
 
     def _cap(self, session: Session) -> caps.Cap:
-        return caps.narrowest(self.options.mcp_tools, session.state(_Policy).cap)
+        return caps.narrowest(self.options.mcp_tools, session.state(_SessionPolicy).cap)
 
     def forbids(self, session: Session, tool: Tool) -> bool:
         cap = self._cap(session)
@@ -131,7 +131,7 @@ class ToolPolicy(ToolGuard):
             files = offered["fs"] | dict.fromkeys(hidden, False)
             request = attrs.evolve(request, client_capabilities={**offered, "fs": files})
         result = await forward(request)
-        if self.guard and result.protocol_version != 1:
+        if self.enforcing and result.protocol_version != 1:
             raise self.refusal(f"can't be enforced on ACP version {result.protocol_version}")
         return result
 
@@ -141,10 +141,10 @@ class ToolPolicy(ToolGuard):
     ) -> OpenSessionResult:
         asked = caps.requested(request)
         if asked is None and request.session_id:
-            known = self.session(request.session_id).state(_Policy).cap
+            known = self.session(request.session_id).state(_SessionPolicy).cap
             asked = _RECORDS.read(request.session_id).get("cap", known)
         if (cap := caps.narrowest(self.options.mcp_tools, asked)) is not None:
-            self.guard = True
+            self.enforcing = True
             named = set(map(caps.server_of, cap))
             servers = [server for server in request.mcp_servers if server.get("name") in named]
             request = attrs.evolve(request, mcp_servers=servers)
@@ -154,9 +154,8 @@ class ToolPolicy(ToolGuard):
         if self.options.prefer_editor_tools and request.mcp_servers:
             request, note = self._prefer(request)
         result = await self.open_narrowed(request, forward, self._filter(request, cap))
-        policy = self.session(request.opened_id(result)).state(_Policy)
+        policy = self.session(request.opened_id(result)).state(_SessionPolicy)
         policy.cap, policy.note = asked, note
-        policy.mode = result.modes.current_mode_id if result.modes else None
         if asked is not None:
             _RECORDS.write(request.opened_id(result), {"cap": asked})
         return result
@@ -175,8 +174,8 @@ class ToolPolicy(ToolGuard):
             return _NO_BUILT_INS
         asked_for = (ToolFilter.requested(request) or NO_FILTER).enabled or ()
         wanted = self.options.workflows or "run_workflow" in asked_for
-        litters = not wanted and kernel_version(self.view.agent) >= _LITTERS_FROM
-        return self.without(*self._off, *(["run_workflow"] if litters else []))
+        writes_skill = not wanted and kernel_version(self.view.agent) >= _WRITES_SKILL_FROM
+        return self.without(*self._off, *(["run_workflow"] if writes_skill else []))
 
     def _prefer(self, request: OpenSession) -> tuple[OpenSession, str | None]:
         names = [str(server.get("name")) for server in request.mcp_servers]
@@ -191,22 +190,12 @@ class ToolPolicy(ToolGuard):
         return attrs.evolve(request, meta={**request.meta, "antigravity": ours}), None
 
     @on
-    async def choose(self, request: SetMode | SetConfigOption, forward: Forward[Any, Any]) -> Any:
-        result = await forward(request)
-        policy = self.session(request).state(_Policy)
-        if isinstance(request, SetMode):
-            policy.mode = request.mode_id
-        elif request.config_id == "mode":
-            policy.mode = request.value
-        return result
-
-    @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         session = self.session(request)
-        policy = session.state(_Policy)
+        policy = session.state(_SessionPolicy)
         if self._restricts(session) and session.opened_by:
             self.require_filter(session)
-        if self._cap(session) is not None and "yolo" in (session.mode, policy.mode):
+        if self._cap(session) is not None and self.mode_of(session) == "yolo":
             raise self.refusal(
                 "can't cap MCP tools in the mode yolo, where they run unasked. Choose another mode"
             )

@@ -196,16 +196,16 @@ async def test_a_cap_stops_a_tool_that_was_always_allowed(run):
     [
         (
             {"enabledTools": ["view_file", "run_command"]},
-            {"enabled_tools": ["view_file"]},
-            {"enabled_tools": ["run_command", "view_file"]},
+            {"enabledTools": ["view_file"]},
+            {"enabledTools": ["run_command", "view_file"]},
         ),
-        ({"enabledTools": []}, {"enabled_tools": []}, {"enabled_tools": []}),
+        ({"enabledTools": []}, {"enabledTools": []}, {"enabledTools": []}),
         (
             {"disabledTools": ["schedule"]},
-            {"disabled_tools": ["run_command", "schedule"]},
-            {"disabled_tools": ["schedule"]},
+            {"disabledTools": ["run_command", "schedule"]},
+            {"disabledTools": ["schedule"]},
         ),
-        ({}, {"disabled_tools": ["run_command"]}, {"disabled_tools": []}),
+        ({}, {"disabledTools": ["run_command"]}, {"disabledTools": []}),
     ],
 )
 @pytest.mark.parametrize("source", ["editor", "saved"])
@@ -234,10 +234,10 @@ async def test_a_filter_that_another_client_has_set_since_is_not_widened(kernel,
         await editor.load(session, _meta={"agy": {"enabledTools": ["view_file"]}})
     async with run(ToolPolicy()) as editor:
         await editor.load(session)
-    assert saved(kernel, session) == {"enabled_tools": ["view_file"]}
+    assert saved(kernel, session) == {"enabledTools": ["view_file"]}
 
 
-@pytest.mark.parametrize("odd", [{"allow": ["view_file"]}, ["view_file"], {"enabled_tools": 1}])
+@pytest.mark.parametrize("odd", [{"allow": ["view_file"]}, ["view_file"], {"enabledTools": 1}])
 @on_mock_clock
 async def test_a_saved_filter_of_another_shape_is_never_replaced(kernel, run, odd):
     async with run() as editor:
