@@ -57,10 +57,10 @@ class Restorer:
         elif isinstance(request, Logout):
             self._sign_in = None
         elif isinstance(request, ChangeSetting):
-            self._position.session(request).state(_Wanted).settings.note_change(request, result)
+            self._position.session(request).state(_Wanted).settings._note_change(request, result)
 
     def note_update(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
-        self._position.session(update).state(_Wanted).settings.note_update(update)
+        self._position.session(update).state(_Wanted).settings._note_update(update)
 
     async def restore(self, session: Session) -> None:
         opened_by = session.state(_Wanted).opened_by
@@ -73,16 +73,16 @@ class Restorer:
     async def _set_again(self, session: Session, actual: SessionSettings, unsure: set[str]) -> None:
         """`unsure` names what middleware changed during the opening, which its result may lack."""
         wanted = session.state(_Wanted).settings
-        for name, request in wanted.as_requests(session.id).items():
+        for name, request in wanted._as_requests(session.id).items():
             if actual.value(name) == request.value and name not in unsure:
                 continue
             try:
-                actual.note_change(request, await self._position.request(request))
+                actual._note_change(request, await self._position.request(request))
             except RpcError as error:
                 if error.detail("kind") in ("agent_exited", RESTART_FIRST):
                     raise
                 problem = f"its {name} could not be set to {request.value} again"
-                wanted.forget(name)
+                wanted._forget(name)
                 if name == MODE:
                     # The message was written for that mode, so it must not run in another.
                     raise RpcError(f"{problem}, and is now {actual.mode}.") from None

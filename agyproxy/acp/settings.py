@@ -44,7 +44,7 @@ class SessionSettings:
     @classmethod
     def listed_in(cls, result: OpenSessionResult) -> Self:
         settings = cls()
-        settings.note_opening(result)
+        settings._note_opening(result)
         return settings
 
     @property
@@ -90,7 +90,7 @@ class SessionSettings:
             return SetModel(session_id=session_id, model_id=value)
         return _set_option(session_id, option.id if option else name, value)
 
-    def as_requests(self, session_id: str) -> dict[str, ChangeSetting[Any]]:
+    def _as_requests(self, session_id: str) -> dict[str, ChangeSetting[Any]]:
         """What would set all this again, by name, each in the spelling that last set it."""
         requests: dict[str, ChangeSetting[Any]] = {}
         # The model comes first, because it decides which other options there are.
@@ -108,7 +108,7 @@ class SessionSettings:
             requests.pop(LEVEL, None)
         return requests
 
-    def note_opening(self, result: OpenSessionResult) -> None:
+    def _note_opening(self, result: OpenSessionResult) -> None:
         self._note_options(result.config_options or ())
         if result.modes:
             self.modes = result.modes.available_modes
@@ -122,7 +122,7 @@ class SessionSettings:
         if not self.option(MODEL) and isinstance(id := dig(result.models, "currentModelId"), str):
             self._note_older(MODEL, id)
 
-    def note_change(self, request: ChangeSetting[Any], result: object) -> None:
+    def _note_change(self, request: ChangeSetting[Any], result: object) -> None:
         """The agent has accepted `request`."""
         if isinstance(result, SetConfigOptionResult):
             older_mode = self._older_values.get(MODE)
@@ -136,13 +136,13 @@ class SessionSettings:
             self._note_older(MODEL, request.value)
             self._split_model(request.value)
 
-    def note_update(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
+    def _note_update(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
         if isinstance(update, CurrentModeUpdate):
             self._note_older(MODE, update.current_mode_id)
         else:
             self._note_options(update.config_options)
 
-    def forget(self, name: str) -> None:
+    def _forget(self, name: str) -> None:
         self._listing.pop(name, None)
         self._older_values.pop(name, None)
         self._older_only.discard(name)

@@ -104,14 +104,14 @@ class AgentSettings(CoreStage):
         self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
     ) -> OpenSessionResult:
         result = await forward(request)
-        self.session(request.opened_id(result)).settings.note_opening(result)
+        self.session(request.opened_id(result)).settings._note_opening(result)
         return result
 
     @on
     async def change(self, request: ChangeSetting[Any], forward: Forward[Any, Any]) -> Any:
         result = await forward(request)
         session = self.session(request)
-        session.settings.note_change(request, result)
+        session.settings._note_change(request, result)
         name, collector = session.settings.name_of(request), _collector.get(None)
         if collector is None or collector.ended or collector.session_id not in (None, session.id):
             forward.afterwards(lambda: self.announce(session, [name]))
@@ -121,7 +121,7 @@ class AgentSettings(CoreStage):
 
     @on
     def note_update(self, update: CurrentModeUpdate | ConfigOptionUpdate) -> None:
-        self.session(update).settings.note_update(update)
+        self.session(update).settings._note_update(update)
 
     def announce(self, session: Session, names: Collection[str]) -> None:
         spellings = session.state(_Spellings)

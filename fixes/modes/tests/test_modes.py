@@ -177,6 +177,17 @@ async def test_the_editor_writes_and_runs_nothing(kernel):
 
 
 @on_mock_clock
+async def test_plan_mode_stops_the_editors_file_tools_which_no_filter_reaches(kernel):
+    async with simulate(ModesFix(), agent=kernel, files={}) as editor:
+        await editor.set_mode("plan")
+        await editor.prompt("create a b")
+        assert editor.files == {}
+        await editor.set_mode("default")
+        await editor.prompt("create a b")
+        assert list(editor.files.values()) == ["b"]
+
+
+@on_mock_clock
 async def test_plan_mode_takes_hold_in_the_middle_of_a_turn(kernel):
     async with simulate(ModesFix(), agent=kernel) as editor:
         reply = editor.prompt("run sleep 60")
