@@ -113,6 +113,12 @@ def with_intended_differences(name, frames):
             "(HTTP 400). Try again, or choose another model.",
             "data": {"kind": "model", "code": 400, "text": banner.strip("\n⚠ ")},
         }
+    elif name == "load-replay":
+        # `agy` has no context figures until the first prompt.
+        estimate = {"used": 13920, "size": 256000, "_meta": {"agyproxy": {"estimated": True}}}
+        update = {"sessionUpdate": "usage_update", **estimate}
+        params = {"sessionId": opened["result"]["sessionId"], "update": update}
+        frames.insert(-1, {"jsonrpc": "2.0", "method": "session/update", "params": params})
     return frames
 
 
