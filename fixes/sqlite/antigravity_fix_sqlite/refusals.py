@@ -15,6 +15,9 @@ from agyproxy.antigravity.conversation import Conversation, UnreadableError
 _BAD_CONTENT = (400, 413, 415, 422)
 #: Longer than a read of the database can take.
 _SECONDS_TO_HOLD = 5
+_WAITING = (
+    "This session needs a repair, which will start when the other sessions' turns have ended."
+)
 
 
 class _Retry:
@@ -62,21 +65,18 @@ class RefusedAttachments(KernelFix):
         if not conversation or session.busy or not (prompts := await conversation.read(unanswered)):
             return
         path, last, cleared = conversation.path, prompts[-1], session.state(_Cleared)
-        if retry.error:
-            if (
-                (backup := retry.backup)
-                and last.error == retry.error
-                and not last.rows[0].attachments
-            ):
+        if backup := retry.backup:
+            # With an attachment of its own, the prompt may have been refused in its turn.
+            if last.error == retry.error and not last.rows[0].attachments:
                 cleared.error = last.error
                 self._when_stopped[session.id] = lambda: _put_back(path, backup)
                 self.reopen(session, restart="to put a prompt back", patience=math.inf)
-        elif refused(prompts) and last.error != cleared.error:
+        elif refused(prompts) and last.error != cleared.error and not retry.error:
             retry.error = last.error
-            self._when_stopped[session.id] = lambda: (
-                None if turn.cancelled else _take_out(path, retry)
-            )
+            self._when_stopped[session.id] = lambda: _take_out(path, turn)
             self.take(session.id)
+            if self.view.attempts:
+                self.tell(session.id, _WAITING)
             raise self.restart_first("to take a refused attachment out of a session")
 
     async def exited(self, exit: Exit) -> Exit:
@@ -87,13 +87,13 @@ class RefusedAttachments(KernelFix):
         return exit
 
 
-def _take_out(path: Path, retry: _Retry) -> str | None:
+def _take_out(path: Path, turn: Turn) -> str | None:
     from agyproxy.antigravity.conversation.titles import title_of
     from antigravity_fix_sqlite.attachments import take_out
     from antigravity_fix_sqlite.repair import NotWrittenError
 
     try:
-        outcome = take_out(path)
+        outcome = None if turn.cancelled else take_out(path)
     except NotWrittenError as error:
         return (
             "An attachment that Google refused makes every prompt in this session fail.\n"
@@ -101,6 +101,7 @@ def _take_out(path: Path, retry: _Retry) -> str | None:
         )
     if not outcome:
         return None
+    retry = turn.state(_Retry)
     prompts, retry.backup = outcome
     names = ", ".join(
         f'"{title_of(each.text)}" ({", ".join(each.attachments)})' for each in prompts

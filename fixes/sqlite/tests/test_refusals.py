@@ -131,6 +131,7 @@ async def test_the_restart_waits_for_other_sessions(kernel, cancel):
         other = editor.prompt("sleep 100")
         reply = editor.prompt("READY", session)
         await trio.sleep(50)
+        assert "other sessions' turns" in "".join(reply.notices)
         if cancel:
             editor.cancel(session)
         assert (await other).text == "Awake."
