@@ -161,3 +161,17 @@ async def test_the_recorded_log_marks_any_words_as_a_failure(recordings):
     async with simulate(Errors(), agent=Kernel(profile="1.4", model=model)) as editor:
         reply = await editor.prompt("Describe this.")
         assert reply.error["data"] == {"kind": "attachment", "text": "Bild defekt.", "code": 400}
+
+
+async def test_with_every_installed_fix_each_bare_error_is_an_error(failing):
+    command = (*AGYPROXY, "--", *SIMULATED_KERNEL, "--play", *failing)
+    requests = [each.frame for each in read_recording(*failing) if each.sender == "client"]
+    async with spawned(*command, start=False) as editor:
+        for frame in requests:
+            editor.write(frame)
+            await editor.until(lambda id=frame["id"]: id in [f.get("id") for f in editor.received])
+    prompts = [frame["id"] for frame in requests if frame["method"] == "session/prompt"]
+    answers = [frame for frame in editor.received if frame.get("id") in prompts]
+    words = text_of(agents_frames(failing)[-2])
+    assert {answer["error"]["data"]["text"] for answer in answers} == {words}
+    assert words not in map(text_of, editor.received)

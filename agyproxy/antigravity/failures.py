@@ -9,7 +9,7 @@ from typing import Self
 import attrs
 
 from agyproxy.acp.error_kinds import ErrorKind
-from agyproxy.bus import JSON, RpcError
+from agyproxy.bus import RpcError
 
 #: Enough for any message. The patterns below need not be quick on a page of HTML.
 _LONGEST = 4000
@@ -138,7 +138,7 @@ class Failure:
 
     def to_error(self) -> RpcError:
         """The error for the editor: what happened, and what to do."""
-        data: JSON = {"kind": self.kind, "text": _masked(self.text)}
+        data: dict[str, object] = {"kind": self.kind, "text": _masked(self.text)}
         data |= {key: value for key in ("code", "resets") if (value := getattr(self, key))}
         return RpcError(f"{self.summary} {_WORDS[self.kind][1]}", data=data)
 

@@ -84,7 +84,7 @@ async def test_any_wording_fails_from_the_server_and_passes_from_the_model(rig, 
     chance = random.Random(log)
     async with rig.proxied(flags=("--error-log", log, "--no-rebuild")) as editor:
         session = await editor.new_session()
-        for code, partial in [(403, ()), (404, ("These are the steps:",)), (500, ())]:
+        for code, partial in [(404, ()), (403, ("These are the steps:",)), (500, ())]:
             words = sentence(chance)
             error = HttpError(code, words)
             model.script(Reply(*partial, error) if partial else error, words)

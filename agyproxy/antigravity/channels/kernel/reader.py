@@ -77,6 +77,11 @@ class KernelReader:
         return self._worked or bool(self._previous or (self._last and self.report is None))
 
     @property
+    def looks_sound(self) -> bool:
+        """Whether there is neither an error line nor a last chunk that could report a failure."""
+        return not (self.logged or self._last)
+
+    @property
     def waiting_for_tasks(self) -> bool:
         """Whether the log says so, which it does only on kernels before 1.4.0."""
         return self._state in _WAITING

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 import time
 
 import trio
@@ -34,6 +33,7 @@ from agyproxy.bus.handlers import signatures
 
 #: The kernel logs a failure before it answers, but the log is another pipe and can be read later.
 _SECONDS_FOR_THE_LOG = 0.2
+_TICKS_FOR_THE_LOG = 4
 _FIRST_WITH_USAGE_UPDATES = (1, 3)
 
 
@@ -65,7 +65,7 @@ class ReadKernel(CoreStage):
         reader.sent_at, reader.kernel_counts = time.time(), self._counts
         try:
             result = await forward(request)
-            steps = await self._gather(attempt) if reader.doubts(request, result) else None
+            steps = None if reader.looks_sound else await self._gather(attempt, result)
             reader.judge_answer(request, result, steps)
             return result
         finally:
@@ -74,11 +74,16 @@ class ReadKernel(CoreStage):
                 self._mark_held(request.session_id, reader.report, reader.failure)
             self._holding.discard(request.session_id)
 
-    async def _gather(self, attempt: Attempt) -> list[Step] | None:
+    async def _gather(self, attempt: Attempt, result: PromptResult) -> list[Step] | None:
         """Give the log its time, unless the database clears the doubt. Returns the steps."""
         reader = attempt.state(KernelReader)
         complete = self._in_doubt[attempt] = trio.Event()
         try:
+            # A line that was written before the answer is in its pipe by now. Let it be read.
+            for _ in range(_TICKS_FOR_THE_LOG):
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            if not reader.doubts(attempt.request, result):
+                return None
             steps = await _steps_of(attempt, self.view)
             if reader.exception or reader.stored_as_reply(steps):
                 return steps
@@ -200,16 +205,8 @@ async def _steps_of(attempt: Attempt, view: View) -> list[Step] | None:
     """What the engine has stored since the prompt was sent. None if that can't be read."""
     if view.replaying or view.launch.remote:
         return None
-    # Windows gives Go and Python clocks that differ by up to a tick.
-    since = attempt.state(KernelReader).sent_at - (0.016 if sys.platform == "win32" else 0)
-
-    def is_new(step: Step) -> bool:
-        return step.created is None or step.created >= since
-
     with contextlib.suppress(UnreadableError):
         if conversation := Conversation.find(attempt.turn.session.id, view.launch.env):
-            steps = await conversation.read(
-                lambda rows: list(itertools.takewhile(is_new, rows.steps(backwards=True)))
-            )
-            return steps[::-1] if all(step.decoded for step in steps) else None
+            steps = await conversation.steps_since(attempt.state(KernelReader).sent_at)
+            return steps if all(step.decoded for step in steps) else None
     return None
