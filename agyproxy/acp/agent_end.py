@@ -73,7 +73,8 @@ class AgentEnd(CoreStage):
             session.opened_by, session.lost = request, False
             if not session.turn:
                 session.tool_calls = {}
-            session._settle(*session.attempts)
+            # An attempt that a turn still waits for stays, so that a cancel can reach it.
+            session._settle(*(each for each in session.attempts if each.abandoned))
             return result
         finally:
             self._opening -= 1
