@@ -24,6 +24,14 @@ from tests.engine.model import (
 pytestmark = pytest.mark.parametrize("version", VERSIONS)
 
 
+def said(rig, error):
+    """The oldest engine words an error so that the kernel does not find Google's message in it."""
+    if rig.version != "0.1.16":
+        return error.message
+    reason = f"request failed (code {error.code}): {error.message}"
+    return f'Agent execution error: Agent execution terminated due to error. ("{reason}")'
+
+
 def statuses(turn):
     return [update["status"] for update in turn.of("tool_call", "tool_call_update")]
 
@@ -72,7 +80,7 @@ async def test_a_conversation_with_tools_outlives_its_process(rig, model):
 
 async def test_cancels_and_errors_arrive_as_text(rig, model):
     stall = Stall()
-    model.script(Reply("Part one. ", stall), HttpError(400, "No such model."))
+    model.script(Reply("Part one. ", stall), error := HttpError(400, "No such model."))
     async with rig.direct() as editor, trio.open_nursery() as nursery:
         session = await editor.new_session()
 
@@ -87,17 +95,18 @@ async def test_cancels_and_errors_arrive_as_text(rig, model):
 
         turn = await editor.prompt(session, "Fail.")
         assert turn.result == {"stopReason": "end_turn"}
-        assert turn.text == "No such model."
+        assert turn.text == said(rig, error)
 
 
 @pytest.mark.parametrize("partial", ["", "These are the steps:"])
 async def test_a_failure_is_bare_and_logged_and_the_next_prompt_works(rig, model, partial):
     error = HttpError(403, "Die Katze ist leer.")
-    model.script(Reply(partial, error) if partial else error, "Back.")
+    model.script(Reply(partial, error) if partial else error)
+    model.always("Back.")  # After a stream breaks off, the engine calls the model again unasked.
     async with rig.direct() as editor:
         session = await editor.new_session()
         turn = await editor.prompt(session, "Fail.")
-        assert (turn.text, turn.result) == (partial + error.message, {"stopReason": "end_turn"})
+        assert (turn.text, turn.result) == (partial + said(rig, error), {"stopReason": "end_turn"})
         assert not turn.of("usage_update")
         assert (await editor.prompt(session, "Again.")).text == "Back."
         assert f"] Antigravity SDK error processing prompt for session {session}\n" in (
@@ -109,13 +118,14 @@ async def test_a_failure_is_bare_and_logged_and_the_next_prompt_works(rig, model
 
 async def test_a_refused_image_fails_every_later_prompt(rig, model):
     image = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgpub3QgYW4gaW1hZ2U="}
-    model.always(HttpError(400, "Bad image."), when=lambda request: image["data"] in request.text)
+    error = HttpError(400, "Bad image.")
+    model.always(error, when=lambda request: image["data"] in request.text)
     model.always("Fine.")
     async with rig.direct() as editor:
         session = await editor.new_session()
         assert (await editor.prompt(session, "Hello.")).text == "Fine."
-        assert (await editor.prompt(session, "Look.", image)).text == "Bad image."
-        assert (await editor.prompt(session, "Never mind.")).text == "Bad image."
+        assert (await editor.prompt(session, "Look.", image)).text == said(rig, error)
+        assert (await editor.prompt(session, "Never mind.")).text == said(rig, error)
 
 
 async def test_background_work_holds_the_turn_open(rig, model):
