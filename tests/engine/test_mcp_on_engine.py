@@ -32,7 +32,7 @@ async def test_an_old_server_kills_the_turn_without_the_fix(rig, model):
     model.always("Never asked.")
     async with serving(OldServer()) as entry, rig.direct() as editor:
         turn = await editor.prompt(await editor.new_session(mcpServers=[entry]), "Go.")
-    assert "MCP load failed for demo" in turn.text
+    assert "The MCP server 'demo' failed to initialize" in turn.text
     assert not model.requests
 
 
