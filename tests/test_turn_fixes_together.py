@@ -58,9 +58,10 @@ async def test_each_fix_does_its_job_in_any_company(kinds, scratch_home):
             assert bool((await editor.prompt("fail quota")).error) == (Errors in kinds)
             assert len(editor.agent.prompts) == sent + 1
         if Hangs in kinds:
-            for prompt in ("hang harness", "fail engine", "idle", "hang quota"):
-                reply = await editor.prompt(prompt)
-                assert (bool(reply.error), reply.text) == (True, "")
+            for prompt in ("hang harness", "fail engine", "say Done.;;idle", "hang quota"):
+                with trio.fail_after(60):
+                    reply = await editor.prompt(prompt)
+                assert (bool(reply.error), reply.text) == (True, "Done." * ("idle" in prompt))
                 assert (await editor.prompt("forget")).text == "Forgotten."
                 assert (await editor.prompt("hello")).text == "hello"
             assert len(editor.agent.starts) == 1

@@ -127,7 +127,7 @@ async def test_a_typed_message_answers_a_question_and_refuses_a_command(rig, mod
 @oldest_and_newest
 async def test_problem_answering_a_cancelled_question_ends_the_connection(rig, model):
     model.script(ask_question("Which colour?", "red", "blue"), "Back.")
-    async with rig.direct() as editor:
+    async with rig.direct("--no-rebuild") as editor:
         editor.permission = lambda params: None
         session = await editor.new_session()
         async with trio.open_nursery() as nursery:
@@ -199,7 +199,7 @@ async def test_the_engines_own_recoveries_are_left_alone(rig, model):
 @pytest.mark.parametrize("version", ["0.1.20", "0.1.22"])
 async def test_problem_a_fatal_error_ends_the_connection(rig, model):
     model.script(HttpError(400, "No such model."), "Back.")
-    async with rig.direct() as editor:
+    async with rig.direct("--no-rebuild") as editor:
         session = await editor.new_session()
         assert "No such model." in await outcome(editor, session, "Fail.")
         assert await is_disconnected(editor, session)

@@ -31,7 +31,7 @@ class CancelFix(KernelFix):
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        turn = self.turn
+        turn, grace = self.turn, self.options.grace
         lock = turn.session.state(_Queue).lock
         if _is_stopping(turn.session) or lock.locked():
             with turn.until_cancelled():
@@ -41,16 +41,17 @@ class CancelFix(KernelFix):
                 return _CANCELLED
         async with turn.attempt() as attempt:
             try:
-                with attempt.until_cancelled(self.options.grace):
+                # The turn counts too, since middleware behind this may make further attempts.
+                with attempt.until_cancelled(grace), turn.until_cancelled(grace):
                     result = await forward(request)
-                    if attempt.cancelled and not result.cancelled:
+                    if (attempt.cancelled or turn.cancelled) and not result.cancelled:
                         return attrs.evolve(result, stop_reason="cancelled")
                     return result
             except RpcError:
-                if not attempt.cancelled:
+                if not (attempt.cancelled or turn.cancelled):
                     raise
             finally:
-                if attempt.abandoned:
+                if turn.attempts and turn.attempts[-1].abandoned:
                     self.start_soon(self._restart_unless_it_stops, turn.session)
         return _CANCELLED
 

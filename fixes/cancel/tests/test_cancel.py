@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from agyproxy import Middleware, Place, Prompt, PromptResult, on
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_cancel import CancelFix
 
@@ -79,6 +80,23 @@ async def test_a_waiting_prompt_can_be_cancelled_too():
         reply = await cancel_during(editor, "never sent")
         assert (reply.stop_reason, reply.seconds) == ("cancelled", pytest.approx(1))
         assert len(editor.agent.prompts) == 1
+
+
+@on_mock_clock
+async def test_a_cancel_is_answered_when_middleware_behind_the_fix_has_prompted_again():
+    class Again(Middleware):
+        place = Place.SESSION
+
+        @on
+        async def prompt(self, request: Prompt, forward) -> PromptResult:
+            await forward(request)
+            return await forward(Prompt.of(request.session_id, "deaf 1000"))
+
+    async with simulate(CancelFix(), Again()) as editor:
+        reply = await cancel_during(editor, "hello")
+        assert (reply.stop_reason, reply.seconds) == ("cancelled", pytest.approx(2.2))
+        await trio.sleep(60)
+        assert "ignored a cancel" in editor.seen().notices[-1]
 
 
 @pytest.mark.parametrize("ending", ["end_turn", "error"])
