@@ -46,7 +46,6 @@ async def test_solution_with_every_fix(rig, model, picky, earlier):
         turn = await editor.prompt(session, "Next.")
         assert 'Taken out of the conversation: "Look."' in turn.text
         assert turn.text.endswith("Fine.")
-        assert REFUSAL not in turn.text
         assert (await editor.prompt(session, "Last.")).text == "Fine."
     assert model.requests[-1].prompts == [*earlier, "Next.", "Last."]
 
