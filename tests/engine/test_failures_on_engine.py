@@ -84,15 +84,21 @@ async def test_any_wording_fails_from_the_server_and_passes_from_the_model(rig, 
     chance = random.Random(log)
     async with rig.proxied(flags=("--error-log", log, "--no-rebuild")) as editor:
         session = await editor.new_session()
-        for code, partial in [(404, ()), (403, ("These are the steps:",)), (500, ())]:
+        work = Reply("These are the steps:", run_command("true", rig.workspace))
+        for code, before in [(404, ()), (403, (work,)), (500, ())]:
             words = sentence(chance)
-            error = HttpError(code, words)
-            model.script(Reply(*partial, error) if partial else error, words)
+            model.script(*before, HttpError(code, words), words)
             with pytest.raises(RpcError) as failed:
                 await editor.prompt(session, f"I saw: {words}")
             assert words in failed.value.args[0]["message"]
             turn = await editor.prompt(session, "Say it.")
             assert (turn.text, turn.result["stopReason"]) == (words, "end_turn")
+
+        # After a stream that breaks off, the engine asks again although the turn has failed.
+        model.script(Reply("Half an ans", HttpError(403, words)), words)
+        with pytest.raises(RpcError) as failed:
+            await editor.prompt(session, "Once more.")
+        assert words in failed.value.args[0]["message"]
 
 
 @pytest.mark.parametrize("version", ["0.1.16", "0.1.22"])

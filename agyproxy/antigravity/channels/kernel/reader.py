@@ -142,7 +142,7 @@ class KernelReader:
 
     def stored_as_reply(self, steps: Sequence[Step] | None) -> bool:
         """Whether the database shows that the model wrote the last chunk, and nothing failed."""
-        return self._model_wrote(steps) and not _last_error(steps)
+        return self._model_wrote(steps) and not self._error_step(steps)
 
     def judge_answer(
         self, prompt: Prompt, result: PromptResult, steps: Sequence[Step] | None
@@ -156,7 +156,11 @@ class KernelReader:
         elif self.doubts(prompt, result) and not self.stored_as_reply(steps):
             # An error line that is followed by a counted reply was late, and meant an earlier turn.
             logged = self.logged and (self._last or not self._worked)
-            if logged or _last_error(steps) or self._worded(prompt, steps, self._counts(result)):
+            if (
+                logged
+                or self._error_step(steps)
+                or self._worded(prompt, steps, self._counts(result))
+            ):
                 self._fail(steps)
 
     def judge_silence(self, prompt: Prompt, steps: Sequence[Step] | None, busy: bool) -> None:
@@ -190,15 +194,24 @@ class KernelReader:
         replies = [step.text for step in steps or () if step.type == StepType.REPLY]
         return bool(replies and self._last) and replies[-1].rstrip().endswith(self._ending.rstrip())
 
+    def _error_step(self, steps: Sequence[Step] | None) -> Step | None:
+        # When a stream breaks off, the turn fails but the engine asks again and stores more steps.
+        quoted = (step for step in steps or () if self._quotes(step.error))
+        return _last_error(steps) or next(quoted, None)
+
+    def _quotes(self, error: str) -> bool:
+        """Whether the last chunk is the message that the kernel takes out of this error."""
+        return bool(self._last) and f"Message: {self._ending}, Status: " in error
+
     def _worded(self, prompt: Prompt, steps: Sequence[Step] | None, counts: bool) -> bool:
         text = self._ending
         quoted = _introduces(self._previous) or text.strip() in prompt.text
         return phrases.reads_like_failure(text) and (counts or steps is not None or not quoted)
 
     def _fail(self, steps: Sequence[Step] | None) -> None:
-        step = _last_error(steps)
+        step = self._error_step(steps)
         detail = self.exception or (step.error if step else "")
-        self.report = None if self._model_wrote(steps) else self._ending
+        self.report = self._ending if self._quotes(detail) or not self._model_wrote(steps) else None
         code = step.http_code if step else None
         self.failure = Failure.of(self.report or "", detail=detail, code=code)
 
