@@ -22,7 +22,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity, phrases
+from agyproxy.antigravity import KernelReader, is_antigravity, phrases
 from agyproxy.paths import config_dir
 from agyproxy.records import SessionRecords
 from antigravity_fix_system_prompt import paseo, requested
@@ -137,8 +137,9 @@ class SystemPrompt(Middleware):
         # The note goes last: a slash command must come first, and the kernel cuts a long
         # prompt's end.
         result = await forward(request.appending("\n\n".join([_HEADING, *due])))
-        # A prompt that failed or was cancelled may never have been stored.
-        if not result.cancelled:
+        # A prompt that failed or was cancelled may never have been stored, or be taken out.
+        failed = any(each.state(KernelReader).failure for each in self.turn.attempts[-1:])
+        if not (result.cancelled or failed):
             state.due, state.told = (), [*state.told, *due]
             state.save(request.session_id)
         return result
