@@ -83,6 +83,11 @@ class SlashCommands(Middleware):
                     f"which is still /{listed.name}"
                 )
 
+    @classmethod
+    def _has_handlers(cls) -> bool:
+        finds = cls.find_commands is not SlashCommands.find_commands
+        return super()._has_handlers() or bool(cls._commands) or finds
+
     async def find_commands(self, session: Session) -> Iterable[AvailableCommand]:
         """More commands to list for this session, asked in the background whenever it is opened.
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 import attrs
 
 from agyproxy.bus.chain import describe
-from agyproxy.bus.handlers import MiddlewareError, signatures
+from agyproxy.bus.handlers import MiddlewareError
 from agyproxy.bus.middleware import Middleware, default_name
 from agyproxy.errors import UserError
 
@@ -47,7 +47,7 @@ class Plugin:
             cls = self.find()
             if not (isinstance(cls, type) and issubclass(cls, base)):
                 raise MiddlewareError(f"{cls!r} is no subclass of {base.__module__}.Middleware")
-            if not signatures(cls) and not _overrides_a_hook(cls, base):
+            if not cls._has_handlers() and not _overrides_a_hook(cls, base):
                 log.warning("The middleware %r has no handler. Mark each with @on.", self.name)
             if not attrs.has(cls.Options):
                 raise MiddlewareError(f"decorate {cls.__name__}.Options with @attrs.frozen")

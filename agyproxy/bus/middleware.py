@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, TypeVarTuple
 import attrs
 import trio
 
+from agyproxy.bus.handlers import signatures
 from agyproxy.bus.messages import Notification, Request, Side
 from agyproxy.bus.timers import Timer
 
@@ -71,6 +72,11 @@ class Middleware:
         middleware = cls()
         middleware.options = cls.Options(**options)
         return middleware
+
+    @classmethod
+    def _has_handlers(cls) -> bool:
+        """Whether any message can reach it. Raises `MiddlewareError` for a mistake in a handler."""
+        return bool(signatures(cls))
 
     @property
     def log(self) -> logging.Logger:

@@ -84,6 +84,19 @@ async def test_holding_a_message_that_also_goes_on(tmp_path, caplog, ending, cur
     assert cure in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("body", "warned"),
+    [
+        ("@slash_command('Greet')\n async def hello(self, request, argument): ...", False),
+        ("async def find_commands(self, session): ...", False),
+        ("async def hello(self, request, argument): ...", True),
+    ],
+)
+def test_a_slash_command_counts_as_a_handler(tmp_path, caplog, body, warned):
+    load(tmp_path, "pass", f"class Greeter(SlashCommands):\n {body}\n").middleware()
+    assert ("'greeter' has no handler" in caplog.text) is warned
+
+
 def test_a_cycle(tmp_path):
     other = "class Other(Middleware):\n    before = ['mine']\n"
     with pytest.raises(UserError, match=r"mine → other → mine\. Change the `place`, `before`"):
