@@ -7,6 +7,7 @@ import pytest
 
 from agyproxy import ErrorKind
 from agyproxy.antigravity import Failure
+from agyproxy.testing.kernel import FAILURES
 
 URL = "http://127.0.0.1:50457/v1beta1/projects/my-project/locations/global/models/m:stream"
 UNREACHABLE = f'model unreachable: doRequest: error sending request: Post "{URL}": '
@@ -72,7 +73,7 @@ def test_a_bare_message_and_a_wrapped_one_are_sorted_alike(code, status, sentenc
 def test_wording_alone_sorts_too(text, kind):
     error = Failure.of(text).to_error()
     assert error.detail("kind") == kind
-    assert f" {text} " in error.message
+    assert f" {text}" + ("\n" if "://" in text else " ") in error.message
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,7 @@ def test_wording_alone_sorts_too(text, kind):
         ("dial tcp [::1]:80: connect: connection refused", "the connection was refused"),
         ("dial tcp: lookup example.com: no such host", "name was not found"),
         ("tls: x509: certificate signed by unknown authority", "certificate"),
+        ("read tcp 192.168.1.5:5123->10.0.0.7:3128: i/o timeout", "timed out"),
         ("context deadline exceeded", "timed out"),
     ],
 )
@@ -92,7 +94,7 @@ def test_a_network_failure_has_no_go_text(cause, words):
     ).to_error()
     assert (error.detail("kind"), words in error.message) == ("network", True)
     assert "doRequest" not in error.message
-    for private in ("127.0.0.1", "::1", "my-project"):
+    for private in ("127.0.0.1", "::1", "192.168", "10.0.0", "my-project"):
         assert private not in error.message + json.dumps(error.data)
 
 
@@ -100,6 +102,7 @@ def test_a_network_failure_has_no_go_text(cause, words):
     "sentence",
     [
         "Permission denied on resource project my-project.",
+        "Project 'my-project' not found or deleted.",
         "The API has not been used in project 123456 before.",
         "Denied on 'projects/my-project/locations/global'.",
         "Quota exceeded for consumer 'project_number:123456'.",
@@ -117,6 +120,17 @@ def test_a_failure_without_words_takes_those_of_the_log():
     text = "Agent execution terminated due to error."
     assert "No way." in Failure.of(text, detail=api(400, "No way.", "X")).to_error().message
     assert Failure.of(text).summary == "The model request failed."
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("mcp", "The MCP server 'probe' failed to initialize."),
+        ("engine", "Failed to rebuild agent: the connection was closed."),
+    ],
+)
+def test_the_kernels_internal_text_and_advice_are_left_out(name, ending):
+    assert Failure.of(FAILURES[name]).summary.endswith(ending)
 
 
 def test_every_kind_is_documented():

@@ -135,7 +135,7 @@ async def test_a_bare_error_becomes_an_error_and_nothing_else_changes(failing):
     words = text_of(frames[-2])
     error = {
         "code": -32603,
-        "message": f"The model refused an attachment: {words} "
+        "message": f"The model refused an attachment: {words}\n"
         "Send the message without it, or with another file.",
         "data": {"kind": "attachment", "text": words},
     }
@@ -150,17 +150,17 @@ async def test_a_bare_error_becomes_an_error_and_nothing_else_changes(failing):
 
 
 @on_mock_clock
-async def test_the_recorded_log_marks_any_words_as_a_failure(recordings):
+async def test_the_recorded_log_gives_the_failure_and_its_code(recordings):
     log = (recordings / "more-captures/1.4.0-bare-error.stderr.txt").read_text()
 
     async def model(turn):
         for line in log.replace(RECORDED_SESSION, turn.prompt.session_id).splitlines():
             await turn.stderr(line)
-        await turn.fail("Bild defekt.", log="absent", step=False)
+        await turn.stop("end_turn")
 
     async with simulate(Errors(), agent=Kernel(profile="1.4", model=model)) as editor:
         reply = await editor.prompt("Describe this.")
-        assert reply.error["data"] == {"kind": "attachment", "text": "Bild defekt.", "code": 400}
+        assert (reply.error["data"]["kind"], reply.error["data"]["code"]) == ("attachment", 400)
 
 
 async def test_with_every_installed_fix_each_bare_error_is_an_error(failing):

@@ -83,10 +83,14 @@ _WRAPPERS = (
     r"|generating and executing|Agent run failed|executor run failed|API error \(attempt \d+\)"
     r"|(?:[A-Z_]+|request failed) \(code \d+\)): )*"
 )
+_LOCAL_HOST = (
+    r"(?:(?<![\d.])(?:(?:127|10)\.\d+|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+"
+    r"|localhost|\[(?:::1|f[cde][\w:%]+)\])"
+)
 _PRIVATE = (
-    (r"(?:\w+://)?(?:127(?:\.\d+){3}|localhost|\[::1\])(?::\d+)?[^\s\"\\]*", "<local address>"),
+    (rf"(?:\w+://)?{_LOCAL_HOST}(?::\d+)?(?:/[^\s\"\\]*)?", "<local address>"),
     (r"\b(projects/|project(?:_number|_id)?[=:]|project (?=[a-z-]*\d|\w+-\w))[\w-]+", r"\1<id>"),
-    (r"\b(project ['\"])[\w-]+", r"\1<id>"),
+    (r"\b(project \\*['\"`#])[\w-]+", r"\1<id>"),
     (r"\bAIza[\w-]{20,}", "<key>"),
 )
 
@@ -128,6 +132,11 @@ class Failure:
         said = _sentence(self.text)
         if self.kind is ErrorKind.NETWORK and (not said or re.search(_TECHNICAL, said)):
             said = next(cause for sign, cause in _NETWORK_CAUSES if re.search(sign, said, re.I))
+        elif self.kind is ErrorKind.MCP:
+            said = said.partition(" Fix the MCP server")[0]
+            said = said.partition(": ")[0] if re.search(_TECHNICAL, said) else said
+        elif self.kind is ErrorKind.ENGINE_LOST:
+            said = re.sub(r"(received|sent) 1\d{3} \(.*", "the connection was closed", said)
         elif said.startswith("Usage Limit Reached") and self.resets:
             return f"{_WORDS[self.kind][0]}. It resets {self.resets}."
         elif self.kind is ErrorKind.MODEL and self.code:
@@ -140,7 +149,9 @@ class Failure:
         """The error for the editor: what happened, and what to do."""
         data: dict[str, object] = {"kind": self.kind, "text": _masked(self.text)}
         data |= {key: value for key in ("code", "resets") if (value := getattr(self, key))}
-        return RpcError(f"{self.summary} {_WORDS[self.kind][1]}", data=data)
+        # A link stands out better at the end of a line.
+        gap = "\n" if re.search(r"://\S+$", self.summary) else " "
+        return RpcError(f"{self.summary}{gap}{_WORDS[self.kind][1]}", data=data)
 
 
 def _sentence(text: str) -> str:
@@ -172,5 +183,5 @@ def _wait(text: str) -> float | None:
 
 def _masked(text: str) -> str:
     for pattern, replacement in _PRIVATE:
-        text = re.sub(pattern, replacement, text)
+        text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
     return text

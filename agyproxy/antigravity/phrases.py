@@ -20,6 +20,7 @@ FAILURES = (
     "Agent connection was lost and could not be re-established: ",
     "Usage Limit Reached\n",
     "The MCP server '",
+    "Browser automation could not start (",
     "API key not valid. Please pass a valid API key",
     "This model is currently experiencing high demand",
     "Unable to process input image. Please retry",

@@ -63,7 +63,7 @@ async def test_any_wording_is_an_error_from_the_kernel_and_a_reply_from_the_mode
             assert reply.seconds == 0
 
 
-@profiles
+@counting
 @pytest.mark.parametrize(
     "prompt", ["hello", "run make;;say Done.", "think Hm.;;say Yes.", "/usage"]
 )
@@ -150,6 +150,63 @@ async def test_a_damaged_database_leaves_the_log_to_decide(home):
         folder.mkdir(parents=True)
         (folder / f"{editor.session_id}.db").write_bytes(b"no database" * 500)
         assert "No luck." in (await editor.prompt("error No luck.")).error["message"]
+
+
+@pytest.mark.parametrize("log", ["after", "absent"])
+@on_mock_clock
+async def test_an_old_kernel_is_judged_by_its_database_and_never_waits_when_healthy(log, home):
+    async with simulate(
+        Errors(), agent=Kernel(profile="1.2.1", home=home, error_log=log)
+    ) as editor:
+        assert "Crédit épuisé." in (await editor.prompt("error Crédit épuisé.")).error["message"]
+        reply = await editor.prompt("say Crédit épuisé.")
+        assert (reply.stop_reason, reply.seconds) == ("end_turn", 0)
+
+
+async def log_failure(turn, message):
+    await turn.stderr(f"{ERROR_LINE} {turn.prompt.session_id}", level="E")
+    raised = f"Error 500, Message: {message}, Status: INTERNAL"
+    await turn.stderr(f"google.antigravity.types.AntigravityExecutionError: {raised}")
+    await turn.stall(0.01)
+
+
+def chunk(text):
+    return {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+
+
+@pytest.mark.parametrize(
+    "updates",
+    [
+        [chunk("Half an answer")],
+        [chunk("Kaputt"), {"sessionUpdate": "usage_update", "used": 1, "size": 9}],
+        [
+            chunk("Kaputt"),
+            {"sessionUpdate": "tool_call_update", "toolCallId": "c", "status": "completed"},
+        ],
+    ],
+)
+@on_mock_clock
+async def test_the_logged_cause_is_reported_whatever_comes_around_it(updates):
+    async def model(turn):
+        await log_failure(turn, "Kaputt")
+        for update in updates:
+            await turn.update(update)
+
+    async with simulate(Errors(), agent=Kernel(model=model)) as editor:
+        assert "failed: Kaputt (HTTP 500)" in (await editor.prompt("go")).error["message"]
+
+
+@on_mock_clock
+async def test_an_overdue_line_does_not_fail_a_reply_without_usage():
+    async def model(turn):
+        if turn.text == "Fine.":
+            await log_failure(turn, "Nope.")
+        await turn.update(chunk(turn.text))
+
+    async with simulate(Errors(), agent=Kernel(model=model)) as editor:
+        await editor.prompt("Nope.")
+        reply = await editor.prompt("Fine.")
+        assert (reply.text, reply.stop_reason) == ("Fine.", "end_turn")
 
 
 def test_recognise():

@@ -10,10 +10,10 @@ normally. So the question is always who wrote the last chunk:
 4. A lost connection leaves neither sign, and a remote kernel's database is out of reach. Only
    then does wording count.
 
-Kernels before 1.3.0 send no usage updates, but they start each failure with words of their own.
-There, a turn is looked into only if it ends in such words or the log has its error line.
+Kernels before 1.3.0 send no usage updates. There a healthy turn costs one row of the database.
 """
 
+import re
 from collections.abc import Sequence
 
 import attrs
@@ -59,10 +59,14 @@ class KernelReader:
     #: Whether the log has the error line, and the exception that ends its traceback.
     logged: bool = False
     exception: str = ""
+    #: Whether the session's last attempt may have failed without its line, which may yet come.
+    line_overdue: bool = False
 
     #: The chunk that the output ends with so far, and the one before it.
     _last: AgentMessageChunk | None = None
     _previous: AgentMessageChunk | None = None
+    #: The last chunk, even if work has followed it.
+    _latest: AgentMessageChunk | None = None
     _worked: bool = False
     _counted: bool = False
     _empty_in_chat: int = 0
@@ -96,7 +100,7 @@ class KernelReader:
             self._previous, self._last = self._last, chunk
             return Retrying.marking(chunk, failure=Failure.of(text))
         if text and not text.isspace():
-            self._previous, self._last = self._last, chunk
+            self._previous, self._last, self._latest = self._last, chunk, chunk
             self._empty_in_chat = self._empty_in_log = 0
         return chunk
 
@@ -130,15 +134,15 @@ class KernelReader:
                 return self._empty_in_log if self._empty_in_log > self._empty_in_chat else 0
         return 0
 
-    def doubts(self, prompt: Prompt, result: PromptResult) -> bool:
-        """Whether this answer may hide a failure, so that the log and database must be asked."""
+    def may_hide_failure(self, prompt: Prompt, result: PromptResult) -> bool:
+        """Whether this answer lacks a sign of health, so that the database must be asked."""
         if result.stop_reason != "end_turn" or phrases.OVERLAP in self._ending:
             return False
-        if self.logged:
-            return True
-        if not self._last or prompt.command in phrases.LOCAL_COMMANDS:
-            return False
-        return self._counts(result) or self._ending.startswith(phrases.FAILURES)
+        return self.logged or bool(self._last and prompt.command not in phrases.LOCAL_COMMANDS)
+
+    def doubts(self, result: PromptResult) -> bool:
+        """Whether there is also a reason to expect a failure, and so to wait for the log."""
+        return self.logged or self._counts(result) or self._ending.startswith(phrases.FAILURES)
 
     def stored_as_reply(self, steps: Sequence[Step] | None) -> bool:
         """Whether the database shows that the model wrote the last chunk, and nothing failed."""
@@ -153,13 +157,12 @@ class KernelReader:
             if self.logged or phrases.reads_like_failure(self._ending):
                 self.report = self._ending
             self.failure = Failure(ErrorKind.QUOTA, self.report or "")
-        elif self.doubts(prompt, result) and not self.stored_as_reply(steps):
-            # An error line that is followed by a counted reply was late, and meant an earlier turn.
-            logged = self.logged and (self._last or not self._worked)
-            if (
-                logged
-                or self._error_step(steps)
-                or self._worded(prompt, steps, self._counts(result))
+        elif self.may_hide_failure(prompt, result):
+            if self._latest and self._is_logged(self._latest):
+                self._last = self._latest
+            worded = self._worded(prompt, steps, self._counts(result))
+            if not self.stored_as_reply(steps) and (
+                self._accused or worded or self._error_step(steps)
             ):
                 self._fail(steps)
 
@@ -175,7 +178,7 @@ class KernelReader:
         worded = not may_go_on and self._worded(prompt, steps, counts=False)
         # After an error step that isn't fatal the engine tries again, which can take minutes.
         fatal = (step := _last_error(steps)) and step.fatal
-        if fatal or (self._last and not self._model_wrote(steps) and (self.logged or worded)):
+        if fatal or (self._last and not self._model_wrote(steps) and (self._accused or worded)):
             self._fail(steps)
         elif self._engine_error and (idle or phrases.CHECKPOINT in self._engine_error):
             self.failure = Failure.of(self._engine_error)
@@ -185,6 +188,24 @@ class KernelReader:
     @property
     def _ending(self) -> str:
         return unjoined(self._last)[-1].text if self._last else ""
+
+    @property
+    def _accused(self) -> bool:
+        """Whether the log has an error line that is about this attempt, and not an earlier one."""
+        if self._last and self._is_logged(self._last):
+            return True
+        return self.logged and not self.line_overdue
+
+    def _is_logged(self, chunk: AgentMessageChunk) -> bool:
+        """Whether this chunk is what the kernel makes of the exception in its log."""
+        if not self.logged:
+            return False
+        text = unjoined(chunk)[-1].text
+        # The log has the message's first line, with its punctuation escaped.
+        first, more, _ = text.strip().partition("\n")
+        said, raised = (re.sub(r"\W", "", each) for each in (first, self.exception))
+        quoted = f"Message{said}{'' if more else 'Status'}" in f"{raised}Status"
+        return quoted or text == self.exception or phrases.reads_like_failure(text)
 
     def _counts(self, result: PromptResult) -> bool:
         """Whether a usage update follows each reply. None does for a model of unknown size."""
@@ -210,8 +231,13 @@ class KernelReader:
 
     def _fail(self, steps: Sequence[Step] | None) -> None:
         step = self._error_step(steps)
-        detail = self.exception or (step.error if step else "")
-        self.report = self._ending if self._quotes(detail) or not self._model_wrote(steps) else None
+        detail = (self.exception if self._accused else "") or (step.error if step else "")
+        # Where the traceback is about other words, the kernel's chunk never came.
+        unrelated = (
+            self._accused and self.exception and not (self._last and self._is_logged(self._last))
+        )
+        by_model = unrelated or self._model_wrote(steps)
+        self.report = self._ending if self._quotes(detail) or not by_model else None
         code = step.http_code if step else None
         self.failure = Failure.of(self.report or "", detail=detail, code=code)
 
@@ -239,4 +265,4 @@ def _finished(steps: Sequence[Step]) -> bool:
         return False
     last = steps[-1]
     replied = last.type == StepType.REPLY and last.status == Status.DONE
-    return replied and bool(last.text) and not (last.calls or last.cut_short)
+    return replied and not (last.calls or last.cut_short)

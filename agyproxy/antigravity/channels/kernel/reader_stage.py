@@ -25,7 +25,7 @@ from agyproxy.antigravity.channels.kernel.reader import KernelReader, unjoined
 from agyproxy.antigravity.channels.kernel.reader_events import CancelEcho, EmptyOutput, FailureText
 from agyproxy.antigravity.channels.kernel.reader_log import LogReader
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
-from agyproxy.antigravity.conversation.steps import Step
+from agyproxy.antigravity.conversation.steps import Step, StepType
 from agyproxy.antigravity.failures import Failure
 from agyproxy.antigravity.identity import is_kernel, kernel_version
 from agyproxy.bus import Forward, on
@@ -35,6 +35,11 @@ from agyproxy.bus.handlers import signatures
 _SECONDS_FOR_THE_LOG = 0.2
 _TICKS_FOR_THE_LOG = 4
 _FIRST_WITH_USAGE_UPDATES = (1, 3)
+
+
+class _ErrorLine:
+    #: Whether the session's last attempt may have failed without one.
+    overdue = False
 
 
 class ReadKernel(CoreStage):
@@ -63,10 +68,13 @@ class ReadKernel(CoreStage):
         attempt = self.turn.attempt()
         reader = attempt.state(KernelReader)
         reader.sent_at, reader.kernel_counts = time.time(), self._counts
+        line = attempt.turn.session.state(_ErrorLine)
+        reader.line_overdue, line.overdue = line.overdue, False
         try:
             result = await forward(request)
             steps = None if reader.looks_sound else await self._gather(attempt, result)
             reader.judge_answer(request, result, steps)
+            line.overdue = not (reader.logged or reader.looks_sound)
             return result
         finally:
             if reader.failure:
@@ -82,7 +90,9 @@ class ReadKernel(CoreStage):
             # A line that was written before the answer is in its pipe by now. Let it be read.
             for _ in range(_TICKS_FOR_THE_LOG):
                 await trio.lowlevel.cancel_shielded_checkpoint()
-            if not reader.doubts(attempt.request, result):
+            if not reader.may_hide_failure(attempt.request, result):
+                return None
+            if not (reader.doubts(result) or await _ends_in_error(attempt, self.view)):
                 return None
             steps = await _steps_of(attempt, self.view)
             if reader.exception or reader.stored_as_reply(steps):
@@ -201,12 +211,24 @@ def _is_readable(view: View) -> bool:
     return is_kernel(view.agent) and view.protocol_version == 1
 
 
-async def _steps_of(attempt: Attempt, view: View) -> list[Step] | None:
-    """What the engine has stored since the prompt was sent. None if that can't be read."""
+def _conversation_of(attempt: Attempt, view: View) -> Conversation | None:
     if view.replaying or view.launch.remote:
         return None
+    return Conversation.find(attempt.turn.session.id, view.launch.env)
+
+
+async def _ends_in_error(attempt: Attempt, view: View) -> bool:
     with contextlib.suppress(UnreadableError):
-        if conversation := Conversation.find(attempt.turn.session.id, view.launch.env):
+        if conversation := _conversation_of(attempt, view):
+            step = await conversation.last_step()
+            return step is not None and step.type == StepType.ERROR
+    return False
+
+
+async def _steps_of(attempt: Attempt, view: View) -> list[Step] | None:
+    """What the engine has stored since the prompt was sent. None if that can't be read."""
+    with contextlib.suppress(UnreadableError):
+        if conversation := _conversation_of(attempt, view):
             steps = await conversation.steps_since(attempt.state(KernelReader).sent_at)
             return steps if all(step.decoded for step in steps) else None
     return None
