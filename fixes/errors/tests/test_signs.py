@@ -196,14 +196,16 @@ async def test_the_logged_cause_is_reported_whatever_comes_around_it(updates):
         assert "failed: Kaputt (HTTP 500)" in (await editor.prompt("go")).error["message"]
 
 
+@profiles
 @on_mock_clock
-async def test_an_overdue_line_does_not_fail_a_reply_without_usage():
+async def test_an_overdue_line_does_not_fail_the_next_reply(profile):
     async def model(turn):
-        if turn.text == "Fine.":
-            await log_failure(turn, "Nope.")
-        await turn.update(chunk(turn.text))
+        if turn.text == "Nope.":
+            await turn.fail("Nope.", log="absent")
+        await log_failure(turn, "Nope.")
+        await turn.say("Fine.")
 
-    async with simulate(Errors(), agent=Kernel(model=model)) as editor:
+    async with simulate(Errors(), agent=Kernel(model=model, profile=profile)) as editor:
         await editor.prompt("Nope.")
         reply = await editor.prompt("Fine.")
         assert (reply.text, reply.stop_reason) == ("Fine.", "end_turn")
