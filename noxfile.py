@@ -96,6 +96,20 @@ def engine(session):
 
 
 @nox.session
+def editors(session):
+    """Drive real Zed and Toad. It installs them from conda-forge, and needs Xvfb and tmux."""
+    install(session, "test", editable=False)
+    session.run("python", "-m", "tests.editors", *session.posargs)
+
+
+@nox.session
+def hosts(session):
+    """Drive real pi, Oh My Pi and OpenClaw. `-- -k NAME` picks one."""
+    install(session, "test", editable=False)
+    session.run("python", "-m", "tests.hosts", *session.posargs)
+
+
+@nox.session
 def bench(session):
     """Compare agyproxy with an empty Node relay, and measure how it scales."""
     install(session, editable=False)
