@@ -25,9 +25,6 @@ from agyproxy.acp.updates import AvailableCommandsUpdate
 from agyproxy.acp.view import Session
 from agyproxy.bus import Forward, MiddlewareError, on
 
-#: These editors can miss a list that comes right after the answer that opens the session, so they
-#: get it again this many seconds later.
-_SECONDS_TO_REPEAT = {"paseo": 0.3, "zed": 3.0}
 #: How long a command that gives way waits to learn whether something else has its name.
 _SECONDS_TO_FIND = 2
 
@@ -96,7 +93,7 @@ class CommandList(CoreStage):
             if type(owner).find_commands is not SlashCommands.find_commands:
                 listing.searches.append(over := trio.Event())
                 owner.start_soon(self._search, owner, session, over)
-        if seconds := _SECONDS_TO_REPEAT.get((self.view.editor.name or "").lower()):
+        if seconds := self.view.editor.habits.seconds_to_repeat_commands:
             self.call_later(seconds, lambda: self._send_list(session))
 
     async def _search(self, owner: SlashCommands, session: Session, over: trio.Event) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import attrs
 
+from agyproxy.acp.habits import Habits, habits_of
 from agyproxy.acp.notes import as_note, without_notes
 from agyproxy.acp.parts import (
     ConfigOption,
@@ -67,6 +68,11 @@ class Initialize(Request[InitializeResult]):
     @property
     def name(self) -> str:
         return str(self.client_info.get("name", ""))
+
+    @property
+    def habits(self) -> Habits:
+        """What is known of this editor, beyond what it advertises."""
+        return habits_of(self.name)
 
     def supports(self, *path: str) -> bool:
         """Whether a capability is advertised: `supports("elicitation", "url")`."""

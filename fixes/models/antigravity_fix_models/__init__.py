@@ -79,7 +79,7 @@ class Models(SettingsAdapter):
 
     def _hides_flat_list(self) -> bool:
         if self.options.flat_list == "auto":
-            return self._is_antigravity() and self.view.editor.name.lower() == "paseo"
+            return self._is_antigravity() and self.view.editor.habits.prefers_flat_models
         return self.options.flat_list == "hide"
 
     async def _apply_preferences(
