@@ -1,11 +1,11 @@
 """What a fix remembers about a session from one run of agyproxy to the next."""
 
+import json
 import logging
 from pathlib import Path
 
-import orjson
-
-from agyproxy.bus import JSON
+from agyproxy.acp.error_kinds import ErrorKind
+from agyproxy.bus import JSON, Frame, RpcError
 from agyproxy.paths import NoHomeError, private_dir, state_dir, writing_whole
 
 log = logging.getLogger("agyproxy")
@@ -17,8 +17,7 @@ class SessionRecords:
     """One small JSON object per session, in a private folder of the state directory.
 
     The calls block, so that no later message overtakes the one that is being handled: use them
-    when a session opens or changes, not in each turn. A disk that fails is logged, and acts as if
-    it held no record.
+    when a session opens or changes, not in each turn.
     """
 
     def __init__(self, folder: str) -> None:
@@ -27,8 +26,8 @@ class SessionRecords:
     def read(self, session_id: str) -> JSON:
         """The record, or an empty one."""
         try:
-            stored = orjson.loads(self._path(session_id).read_bytes())
-        except (FileNotFoundError, NoHomeError):
+            stored = json.loads(self._path(session_id).read_bytes())
+        except (FileNotFoundError, NotADirectoryError, NoHomeError):
             return {}
         except (OSError, ValueError):
             stored = None
@@ -38,17 +37,29 @@ class SessionRecords:
         return {}
 
     def write(self, session_id: str, record: JSON) -> None:
-        """Replace the record in one step. An empty one leaves no file."""
+        """Replace the record in one step. An empty one leaves no file.
+
+        If that fails, the old record stays, and an `RpcError` of the kind `not_saved` names the
+        cause. So write before you act: left uncaught, the error refuses the request in hand.
+        """
         try:
             path = self._path(session_id)
-            if not record:
+            if record:
+                private_dir(path.parent)
+                with writing_whole(path) as file:
+                    file.write(Frame.of({"version": _VERSION, **record}).line)
+            elif path.exists():
                 path.unlink(missing_ok=True)
-                return
-            private_dir(path.parent)
-            with writing_whole(path) as file:
-                file.write(orjson.dumps({"version": _VERSION, **record}))
-        except (OSError, NoHomeError, orjson.JSONEncodeError) as error:
-            log.warning("Can't save a session's %s: %s", self._folder, error)
+        except NoHomeError as error:
+            if record:
+                raise self._not_saved(str(error)) from None
+        except OSError as error:
+            cause = f"{state_dir()}: {error.strerror or error}. Free some space or mend the folder."
+            raise self._not_saved(cause) from None
+
+    def _not_saved(self, cause: str) -> RpcError:
+        message = f"agyproxy can't save this session's settings ({self._folder}). {cause}"
+        return RpcError(message, data={"kind": ErrorKind.NOT_SAVED})
 
     def _path(self, session_id: str) -> Path:
         import hashlib

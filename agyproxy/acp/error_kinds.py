@@ -31,6 +31,8 @@ class ErrorKind(enum.StrEnum):
     QUEUE_TIMEOUT = "queue_timeout"
     QUEUE_BROKEN = "queue_broken"
     SIGN_IN = "sign_in"
+    NOT_SAVED = "not_saved"
+    SESSION_IN_USE = "session_in_use"
 
     # The processes.
     AGENT_NOT_STARTED = "agent_not_started"
