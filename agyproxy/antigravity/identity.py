@@ -1,7 +1,7 @@
 """Telling Google's servers from other agents, by what they call themselves."""
 
 from agyproxy.acp.requests import InitializeResult
-from agyproxy.antigravity.channels import cli, kernel, stream_json
+from agyproxy.antigravity.channels import cli, engine, kernel, stream_json
 from agyproxy.antigravity.versions import version_key
 
 
@@ -20,8 +20,13 @@ def is_stream_json(agent: InitializeResult) -> bool:
     return agent.name == stream_json.CHANNEL.agent_name
 
 
+def is_engine(agent: InitializeResult) -> bool:
+    """Whether this is agyproxy's own agent over Google's open-source engine."""
+    return agent.name == engine.CHANNEL.agent_name
+
+
 def is_antigravity(agent: InitializeResult) -> bool:
-    return is_kernel(agent) or is_cli(agent) or is_stream_json(agent)
+    return is_kernel(agent) or is_cli(agent) or is_stream_json(agent) or is_engine(agent)
 
 
 def kernel_version(agent: InitializeResult) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""A scripted Gemini API on loopback."""
+"""A scripted model on loopback, behind both Gemini's API and an OpenAI-compatible one."""
 
 import contextlib
 import itertools
@@ -90,6 +90,15 @@ def view_file(path):
     return Call("view_file", AbsolutePath=str(path))
 
 
+def write_file(path, text, **more):
+    return Call("write_to_file", TargetFile=str(path), CodeContent=text, **more)
+
+
+def edit_file(path, old, new, **more):
+    change = {"TargetContent": old, "ReplacementContent": new}
+    return Call("replace_file_content", TargetFile=str(path), **change, **more)
+
+
 def client_write(path, text, *, new=False):
     """A write through the editor, which the model has when the editor offers it."""
     name = "client_create_file" if new else "client_edit_file"
@@ -114,22 +123,38 @@ class Request:
     """What the engine asked of the model."""
 
     body: dict
+    path: str = ""
+    #: By their lower-case names.
+    headers: dict = attrs.Factory(dict)
+
+    @property
+    def _contents(self):
+        messages = [each for each in self.body.get("messages", []) if each["role"] != "system"]
+        return self.body.get("contents", messages)
+
+    @property
+    def tools(self):
+        """The names of the tools on offer."""
+        groups = self.body.get("tools") or []
+        listed = (each.get("functionDeclarations") or [each.get("function")] for each in groups)
+        return {tool["name"] for group in listed for tool in group if tool}
 
     @property
     def text(self):
         """The conversation as the model gets it, tool results included."""
-        return "\n".join(_strings(self.body.get("contents", [])))
+        return "\n".join(_strings(self._contents))
 
     @property
     def opening(self):
         """What precedes the model's first reply: the first prompt, or a subagent's task."""
-        contents = self.body.get("contents", [])
-        first = itertools.takewhile(lambda content: content.get("role") != "model", contents)
+        replies = ("model", "assistant")
+        first = itertools.takewhile(lambda each: each.get("role") not in replies, self._contents)
         return "\n".join(_strings(list(first)))
 
     @property
     def system(self):
-        return "\n".join(_strings(self.body.get("systemInstruction", [])))
+        messages = [each for each in self.body.get("messages", []) if each["role"] == "system"]
+        return "\n".join(_strings(self.body.get("systemInstruction", messages)))
 
     @property
     def prompts(self):
@@ -138,7 +163,7 @@ class Request:
     @property
     def compaction(self):
         calling = self.body.get("toolConfig", {}).get("functionCallingConfig", {})
-        return calling.get("mode") == "NONE"
+        return calling.get("mode") == "NONE" or self.body.get("tool_choice") == "none"
 
 
 def _strings(value):
@@ -159,6 +184,8 @@ class Model:
     def __init__(self):
         self.requests = []
         self.summary = "<summary>The conversation so far.</summary>"
+        #: What the server lists: each model's context size.
+        self.listed = {"gemini-3.8-flash": 1_000_000, "gemini-3.8-pro": 1_000_000}
         self._scripts = []
         self._stalls = []
         self._lock = threading.Lock()
@@ -237,15 +264,67 @@ def _event(parts, **fields):
     return {"candidates": [{"content": {"role": "model", "parts": parts}, **fields}]}
 
 
+def _as_openai(events):
+    """Gemini's events as the chunks of a chat completion. Arguments come in two pieces."""
+
+    def chunk(delta, finish=None):
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return {"object": "chat.completion.chunk", "choices": [choice]}
+
+    calls = 0
+    for event in events:
+        if "error" in event:
+            yield event
+            return
+        [candidate] = event["candidates"]
+        for part in candidate["content"]["parts"]:
+            if call := part.get("functionCall"):
+                text = json.dumps(call["args"])
+                start = {"name": call["name"], "arguments": text[:5]}
+                head = {"index": calls, "id": call["id"], "type": "function", "function": start}
+                yield chunk({"tool_calls": [head]})
+                yield chunk({"tool_calls": [{"index": calls, "function": {"arguments": text[5:]}}]})
+                calls += 1
+            else:
+                yield chunk(
+                    {"reasoning_content" if part.get("thought") else "content": part["text"]}
+                )
+        if finish := candidate.get("finishReason"):
+            reasons = {"MAX_TOKENS": "length", "SAFETY": "content_filter"}
+            yield chunk({}, reasons.get(finish, "tool_calls" if calls else "stop"))
+            used = event["usageMetadata"]
+            prompt, total = used["promptTokenCount"], used["totalTokenCount"]
+            usage = {"prompt_tokens": prompt, "completion_tokens": total - prompt}
+            yield {"choices": [], "usage": usage | {"total_tokens": total}}
+
+
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        listed, path = self.server.model.listed.items(), self.path.partition("?")[0]
+        methods = {"supportedGenerationMethods": ["generateContent"], "thinking": True}
+        gemini = [{"name": f"models/{id}", "inputTokenLimit": n, **methods} for id, n in listed]
+        openai = [{"id": id, "context_length": size} for id, size in listed]
+        answer = {"/v1beta/models": {"models": gemini}, "/v1/models": {"data": openai}}.get(path)
+        self._start(200 if answer else 404, "application/json")
+        self.wfile.write(json.dumps(answer).encode())
+
     def do_POST(self):
         model = self.server.model
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        answer = model.answer(Request(body))
+        if self.path.startswith("/api/"):  # This is not Ollama.
+            self._start(404, "text/plain")
+            return
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        answer = model.answer(Request(body, self.path, headers))
         with contextlib.suppress(ConnectionError):  # The engine was cancelled or killed.
             if isinstance(answer, HttpError):
                 self._start(answer.code, "application/json")
                 self.wfile.write(json.dumps({"error": attrs.asdict(answer)}).encode())
+            elif self.path.endswith("/chat/completions"):
+                self._start(200, "text/event-stream")
+                for event in _as_openai(model.events(answer)):
+                    self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+                self.wfile.write(b"data: [DONE]\n\n")
             else:
                 self._start(200, "text/event-stream")
                 for event in model.events(answer):
