@@ -38,6 +38,7 @@ class General:
     binary_path: Path | None = None
     model: str | None = None
     effort: str | None = None
+    mode: str | None = None
     record: Path | None = None
 
 
@@ -116,6 +117,10 @@ class Settings:
     def middleware(self) -> list[Middleware]:
         """Fresh instances of all that is enabled."""
         made = [self.instantiate(each) for each in self.plugins.values() if self.enabled(each)]
+        if self.general.mode:
+            from agyproxy.acp.start_mode import StartMode
+
+            made.append(StartMode(self.general.mode))
         return [each for each in made if each]
 
     def launch(self) -> Launch:

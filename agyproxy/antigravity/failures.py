@@ -3,6 +3,7 @@
 Wording never decides here whether something failed. Each channel's reader knows that already.
 """
 
+import os
 import re
 from typing import Self
 
@@ -87,12 +88,7 @@ _LOCAL_HOST = (
     r"(?:(?<![\d.])(?:(?:127|10)\.\d+|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+"
     r"|localhost|\[(?:::1|f[cde][\w:%]+)\])"
 )
-_PRIVATE = (
-    (rf"(?:\w+://)?{_LOCAL_HOST}(?::\d+)?(?:/[^\s\"\\]*)?", "<local address>"),
-    (r"\b(projects/|project(?:_number|_id)?[=:]|project (?=[a-z-]*\d|\w+-\w))[\w-]+", r"\1<id>"),
-    (r"\b(project \\*['\"`#])[\w-]+", r"\1<id>"),
-    (r"\bAIza[\w-]{20,}", "<key>"),
-)
+_LOCAL_ADDRESS = rf"(?i)(?:\w+://)?{_LOCAL_HOST}(?::\d+)?(?:/[^\s\"\\]*)?"
 
 
 @attrs.frozen
@@ -182,6 +178,6 @@ def _wait(text: str) -> float | None:
 
 
 def _masked(text: str) -> str:
-    for pattern, replacement in _PRIVATE:
-        text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
-    return text
+    from agyproxy.masking import Masker
+
+    return Masker(os.environ).for_user(re.sub(_LOCAL_ADDRESS, "<local address>", text))

@@ -9,17 +9,16 @@ import attrs
 import click
 
 from agyproxy.antigravity.machine import Machine
+from agyproxy.masking import Masker
 
 Status = Literal["ok", "note", "fail"]
 
 _COLORS = {"ok": "green", "note": "yellow", "fail": "red"}
-_SECRET_NAME = r"(?:key|token|secret|password|credential)"
+#: Beyond secrets: what identifies the user, and what could disturb a terminal.
 _REDACTIONS = [
     (r"(?<=://)[^/\s]*@", ""),
     (r"(://[^\s?#]*)[?#]\S*", r"\1?..."),
-    (r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b", "<email>"),
-    (r"(?:\bya29\.|\bAIza|\b1//|\bBearer )[\w./~+=-]+", "<secret>"),
-    (rf"""(?i)({_SECRET_NAME}["']?\s*[:=]\s*["']?)[^\s"',]+""", r"\1<secret>"),
+    (r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b", "<email>"),
     (r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?"),
 ]
 
@@ -61,9 +60,7 @@ class Report:
         return "\n".join(lines)
 
     def _redact(self, text: str) -> str:
-        for name, value in self.machine.environ.items():
-            if len(value) >= 8 and re.search(_SECRET_NAME, name, re.IGNORECASE):
-                text = text.replace(value, "<secret>")
+        text = Masker(self.machine.environ).for_user(text)
         for pattern, replacement in _REDACTIONS:
             text = re.sub(pattern, replacement, text)
         if (home := self.machine.home) and home.name:

@@ -72,7 +72,7 @@ class _Root(TakesAgent, click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @settings_flags
-@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.version_option(__version__, "-V", "--version", message="%(prog)s %(version)s")
 @click.pass_context
 def root(ctx: click.Context) -> None:
     """An ACP agent that runs Google's Antigravity server, or COMMAND, behind a chain of fixes."""

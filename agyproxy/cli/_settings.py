@@ -57,10 +57,16 @@ def settings_flags(function: _Function) -> _Function:
         flag("-b", "--binary-path", type=_FILE, help="Google's program, if it isn't found."),
         flag("-m", "--model", metavar="ID", help="The model of new sessions."),
         flag("-e", "--effort", metavar="LEVEL", help="The thinking level of new sessions."),
+        flag("--mode", metavar="ID", help="The mode of new sessions, such as plan."),
     ]
     for each in reversed(flags):
         function = each(function)
     return function
+
+
+def flag_given(name: str) -> Any:
+    """The value of one of the shared flags, if it is on this command line."""
+    return click.get_current_context().meta.get(_FLAGS, {}).get(name)
 
 
 def current_settings() -> Settings:

@@ -6,8 +6,10 @@ import os
 import re
 import signal
 import sys
+import threading
 from typing import Any
 
+import attrs
 import click
 import trio
 
@@ -17,6 +19,7 @@ from agyproxy.acp.parts import dig
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
     Cancel,
+    CloseSession,
     LoadSession,
     NewSession,
     OpenSession,
@@ -25,19 +28,22 @@ from agyproxy.acp.requests import (
     PromptResult,
     RequestPermission,
     ResumeSession,
-    SetMode,
 )
+from agyproxy.acp.settings import MODE, SessionSettings
 from agyproxy.acp.updates import AgentMessageChunk, Notice, ToolUpdate
 from agyproxy.bus import Forward, RpcError, on, open_background
 from agyproxy.bus.frames import MAX_LINE_BYTES
 from agyproxy.cli._running import run
-from agyproxy.cli._settings import agent_command
+from agyproxy.cli._settings import agent_command, flag_given
 from agyproxy.errors import UserError
 from agyproxy.settings import Settings
 from agyproxy.transports.log import log_to_stderr
 
 FAILED, SIGNED_OUT, CUT_SHORT, CANCELLED = 1, 3, 4, 130
 MAX_INPUT_BYTES = MAX_LINE_BYTES // 8
+_SECONDS_BEFORE_HINT = 3
+#: The modes that approve nothing by themselves.
+_CAUTIOUS_MODES = ("default", "plan")
 
 #: What could move the cursor or reorder a line, and so disguise a permission request.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -62,11 +68,23 @@ class _Terminal(Client):
         if resume is not None:
             kind = ResumeSession if agent.supports("sessionCapabilities", "resume") else LoadSession
         opening = kind(cwd=os.getcwd(), mcp_servers=[], session_id=resume)
-        self.session_id = opening.opened_id(await self.request(opening))
-        if mode:
-            await self.request(SetMode(session_id=self.session_id, mode_id=mode))
+        opened = await self.request(opening)
+        self.session_id, settings = opening.opened_id(opened), SessionSettings.listed_in(opened)
+        # A saved session keeps its mode, and so would approve what an earlier command line chose.
+        if resume is not None and (mode or settings.mode not in (None, *_CAUTIOUS_MODES)):
+            mode = mode or await self._usual_mode(settings)
+            await self.request(settings.request_for(self.session_id, MODE, mode))
         self._prompted = True
         return await self.request(Prompt.of(self.session_id, text))
+
+    async def _usual_mode(self, settings: SessionSettings) -> str | None:
+        """The mode in which the agent starts its sessions."""
+        if "default" in settings.values(MODE):
+            return "default"
+        probe = await self.request(NewSession(cwd=os.getcwd(), mcp_servers=[]))
+        with contextlib.suppress(RpcError):
+            await self.request(CloseSession(session_id=probe.session_id or ""))
+        return SessionSettings.listed_in(probe).mode
 
     def interrupt(self) -> bool:
         """Cancel the turn in good order. False if there is none, or that has been tried."""
@@ -132,7 +150,9 @@ class _Terminal(Client):
         return answer
 
     async def _ask(self, title: str, request: RequestPermission) -> PermissionResult:
-        options = {str(number): option for number, option in enumerate(request.options, 1)}
+        # The agent would save an "always" with the session, beyond this command line.
+        offered = [option for option in request.options if option.kind != "allow_always"]
+        options = {str(n): option for n, option in enumerate(offered or request.options, 1)}
         _forget_typed_ahead()
         self.say("\n".join([f"? {title}", *_details(request, title)]))
         for number, option in options.items():
@@ -208,17 +228,20 @@ async def _next_line() -> str:
 @agent_command
 @click.argument("prompt", required=False)
 @click.option("--resume", metavar="SESSION", help="Go on with this session.")
-@click.option("--mode", metavar="ID", help="The session's mode, such as plan.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object at the end.")
-def command(
-    settings: Settings, prompt: str | None, resume: str | None, mode: str | None, as_json: bool
-) -> None:
-    """Run one turn in the current folder. With no PROMPT, or `-`, it is read from stdin."""
-    if prompt == "-" or (prompt is None and not os.isatty(0)):
-        prompt = _from_stdin()
+def command(settings: Settings, prompt: str | None, resume: str | None, as_json: bool) -> None:
+    """Run one turn in the current folder. What is piped in follows PROMPT, or is the prompt."""
+    if prompt == "-" or (sys.stdin and not os.isatty(0)):
+        parts = [None if prompt == "-" else prompt, _from_stdin()]
+        prompt = "\n\n".join(part for part in parts if part and part.strip())
     if not (prompt and prompt.strip()):
         raise UserError('There is no prompt. Try: agyproxy ask "What does this project do?"')
     terminal = _Terminal(quiet=as_json)
+    mode = settings.general.mode
+    if mode not in (None, *_CAUTIOUS_MODES, flag_given("mode")):
+        terminal.say(f"agyproxy: `ask` takes the mode {mode} only from `--mode {mode}`.")
+        mode = None
+    settings = attrs.evolve(settings, general=attrs.evolve(settings.general, mode=mode))
     outcome = run(_converse, settings, terminal, prompt, resume, mode)
     terminal.end_line()
     ending: dict[str, Any] = {"stopReason": None, "usage": None, "error": None}
@@ -242,13 +265,20 @@ def command(
 
 
 def _from_stdin() -> str:
-    data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    # A slow producer can't be told from a pipe that its parent merely left open.
+    hint = "agyproxy: Waiting for stdin to end. If there is no input, add `< /dev/null`."
+    timer = threading.Timer(_SECONDS_BEFORE_HINT, click.echo, [hint], {"err": True})
+    timer.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    finally:
+        timer.cancel()
     if len(data) > MAX_INPUT_BYTES:
         raise UserError(f"The prompt is larger than {MAX_INPUT_BYTES // 2**20} MiB.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError("The prompt on stdin is not UTF-8.") from None
+        raise UserError("The input on stdin is not UTF-8.") from None
 
 
 async def _converse(

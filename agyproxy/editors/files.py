@@ -3,17 +3,24 @@
 import contextlib
 import difflib
 import os
+import re
 import shutil
 import stat
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import attrs
 
 from agyproxy.errors import UserError
+from agyproxy.masking import Masker
 from agyproxy.paths import writing_whole
 
 _MAX_MIB = 8
+#: In JSON or TOML: a comment, or a string or word, with its `:` or `=` if it is a key.
+_TOKEN = re.compile(
+    r"""(?://|#|/\*).*|(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'{}\[\],:=]+)(?P<key>\s*:|\s*=(?=.*[^\s=]))?"""
+)
 
 
 def read(path: Path) -> str | None:
@@ -51,7 +58,8 @@ class Change:
             for text in (self.before, self.after)
         )
         name = str(self.path)
-        return list(difflib.unified_diff(before, after, name, name, n=2, lineterm=""))
+        lines = list(difflib.unified_diff(before, after, name, name, n=2, lineterm=""))
+        return [*lines[:2], *_without_neighbours(lines[2:], after)]
 
     def apply(self) -> None:
         if read(self.path) != self.before:
@@ -69,6 +77,25 @@ class Change:
                 _replace(real, self.after, like=real)
         except OSError as error:
             raise UserError(f"Can't write {self.path}: {error.strerror}.") from None
+
+
+def _without_neighbours(diff: list[str], after: list[str]) -> Iterator[str]:
+    """Hide every value that the change leaves as it is, since any of them may be someone's key."""
+
+    def values(lines: Iterable[str]) -> set[str]:
+        return {found[0] for line in lines for found in _TOKEN.finditer(line) if not found["key"]}
+
+    kept = values(line[1:] for line in diff if line.startswith("-")) & values(after)
+    masker = Masker(os.environ)
+    for line in diff:
+        if not line.startswith("@"):
+            hidden = values([line[1:]]) if line.startswith(" ") else kept
+            line = line[0] + masker.text(_hide(hidden, line[1:]))
+        yield line
+
+
+def _hide(values: set[str], line: str) -> str:
+    return _TOKEN.sub(lambda found: "..." if found[0] in values else found[0], line)
 
 
 def _replace(path: Path, text: str, like: Path) -> None:

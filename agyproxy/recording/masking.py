@@ -1,69 +1,36 @@
-"""Taking secrets out of messages. No I/O happens here.
-
-A secret is known by its place (a header, an `env` value, a member called `apiKey`), by its shape,
-or by having been met in such a place before.
-"""
+"""Masking whole messages, where a secret is also known by its place, and may span chunks."""
 
 import collections
 import functools
-import itertools
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
+from agyproxy import masking
 from agyproxy.acp.parts import dig
+from agyproxy.masking import MASK, is_secret_name, without
 
-MASK = "[masked]"
-
-_WORDS = r"(?:(?:api|access|private|secret)[-_ ]?key|token|secret|passw(?:or)?d|passphrase)"
-_NAME = re.compile(
-    rf"(?i)(?:{_WORDS}|authorization|auth(?:orization)?[-_]?code|credentials?|cookie|[-_]key)$"
-)
-_URL_REST = r"""[^\s"'<>)\\]"""
-#: What is masked of each is its first group, or else the whole.
-_SHAPES = [
-    (trigger, re.compile(pattern))
-    for trigger, pattern in [
-        ("aiza", r"AIza[\w-]{10,}"),
-        (".", r"(?<![\w-])(?:ya29\.|AQ\.A|eyJ[\w-]{8,}\.)[\w.-]{10,}"),
-        ("/0", r"\b(?:1/|4)/0[\w-]{10,}"),
-        ("-", r"\b(?:sk-|GOCSPX-|glpat-|xox[a-z]-)[\w-]{12,}"),
-        ("_", r"\b(?:gh[pousr]|github_pat|[sr]k_live|npm|hf)_(?=[A-Za-z]{0,40}\d)\w{16,}"),
-        ("ia", r"\bA[KS]IA[A-Z0-9]{12,}"),
-        ("private key", r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(.+?)(?:-----END|\Z)"),
-        ("bearer", r"(?i)\bBearer +(?=[a-z]{0,40}[\d_=-]|[a-z]{20})([\w.~+/=-]{6,})"),
-        ("authorization", r"""(?i)authorization\\?["']?: *\\?["']?\w+ +([\w.~+/=-]+)"""),
-        ("://", r"://([^\s/@:]{0,200}:[^\s/@]{1,2000})@"),
-        ("://", rf"://accounts\.google\.com/({_URL_REST}+)"),
-        (
-            "=",
-            r"[?&#](?:code|state|key|sig|client_id|redirect_uri|code_challenge|user_code)="
-            rf"({_URL_REST}+)",
-        ),
-        ("=", rf"""(?i:{_WORDS}|(?-i:_KEY))=\\?["']?([^\s"'&\\]{{4,}})"""),
-        ('"', rf"""(?i){_WORDS}\\?["']? *[:=] *\\?"([^"\\\n]{{4,}})"""),
-        (":", rf"(?i){_WORDS}: +(?=[a-z_-]{{0,40}}\d)([\w.~+/=-]{{8,}})"),
-    ]
-]
-_SHORTEST_REMEMBERED, _MOST_REMEMBERED = 8, 256
-_LONGEST_TAIL, _MOST_STREAMS = 1024, 1024
+_LONGEST_TAIL, _MOST_STREAMS, _MOST_PIECES = 1024, 1024, 256
 _LONGEST_CACHED = 128
 
 
-class Masker:
+class MessageMasker(masking.Masker):
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._known: dict[str, None] = {}
         self._learned = False
-        #: For each stream of chunks, the word that its last chunk ended in.
+        #: For each stream of chunks, the words that its last chunk ended in.
         self._tails: dict[Hashable, str] = {}
         #: The later pieces of secrets that were streamed, to be found again in other copies.
-        self._pieces = collections.deque[str](maxlen=_MOST_REMEMBERED)
+        self._pieces = collections.deque[str](maxlen=_MOST_PIECES)
         # The same keys, ids and kinds come in every message.
         self._short_text = functools.lru_cache(1024)(self.text)
-        self._is_secret_name = functools.lru_cache(1024)(_NAME.search)
-        for name, value in environ.items():
-            if _NAME.search(name):
-                self._remember(value)
+        self._is_secret_name = functools.lru_cache(1024)(is_secret_name)
+        super().__init__(environ)
+
+    def remember(self, value: object) -> bool:
+        if is_new := isinstance(value, str) and super().remember(value):
+            self._learned = True
+            self._short_text.cache_clear()
+        return is_new
 
     def message(self, body: Mapping[str, Any], site: Hashable) -> dict[str, Any]:
         """A masked copy. `site` says where it was met, since a secret may span its chunks."""
@@ -84,33 +51,20 @@ class Masker:
             update["content"]["text"] = self._chunk(text, stream)
         return masked
 
-    def text(self, text: str) -> str:
-        return _without(text, list(self._spans(text)))
-
     def _chunk(self, text: str, stream: Hashable) -> str:
         tail = self._tails.pop(stream, "")
         whole, cut = tail + text, len(tail)
-        spans = [(start - cut, end - cut) for start, end in self._spans(whole) if end > cut]
+        spans = [(start - cut, end - cut) for start, end in self.spans(whole) if end > cut]
         self._pieces.extend(
             text[:end] for start, end in spans if start < 0 and text[:end] not in self._pieces
         )
         spans += [(0, len(piece)) for piece in self._pieces if text.startswith(piece)]
-        spans += self._spans(text) if tail else ()
-        self._tails[stream] = re.split(r"\s", whole[-_LONGEST_TAIL:])[-1]
+        spans += self.spans(text) if tail else ()
+        # Enough words for `password = x`.
+        self._tails[stream] = " ".join(whole[-_LONGEST_TAIL:].rpartition("\n")[2].split(" ")[-3:])
         if len(self._tails) > _MOST_STREAMS:
             del self._tails[next(iter(self._tails))]
-        return _without(text, spans)
-
-    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
-        if len(text) < _SHORTEST_REMEMBERED:
-            return
-        lower = text.lower()
-        for trigger, shape in _SHAPES:
-            if trigger in lower:
-                yield from (found.span(found.lastindex or 0) for found in shape.finditer(text))
-        for secret in self._known:
-            if secret in text:
-                yield from (found.span() for found in re.finditer(re.escape(secret), text))
+        return without(text, spans)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -129,7 +83,7 @@ class Masker:
         if key == "mcpServers" and isinstance(value, list):
             return [self._server(each) for each in value]
         if self._is_secret_name(key):
-            self._remember(value)
+            self.remember(value)
             return _blank(value)
         return self._value(value)
 
@@ -138,8 +92,8 @@ class Masker:
 
         def hide(name: object, value: Any) -> Any:
             usual = str(name).lower() in ("accept", "content-type", "user-agent")
-            if (always_secret and not usual) or _NAME.search(str(name)):
-                self._remember(value)
+            if (always_secret and not usual) or is_secret_name(str(name)):
+                self.remember(value)
             return _blank(value)
 
         if isinstance(pairs, dict):
@@ -157,31 +111,11 @@ class Masker:
         """Some MCP servers take their key in the address, or as an argument."""
         if isinstance(url := dig(server, "url"), str):
             for secret in re.findall(r"(?<=[^/]/)[\w=-]{20,}|(?<==)[^&#]+|(?<=//)[^/]+(?=@)", url):
-                self._remember(secret)
+                self.remember(secret)
             server = server | {"url": re.sub(r"(?<=[?&])([^&=]+=)[^&#]+", rf"\1{MASK}", url)}
         if isinstance(args := dig(server, "args"), list):
-            hidden = args[:1]
-            for flag, value in itertools.pairwise(args):
-                is_secret = re.match(r"-H$|--header$", str(flag)) or (
-                    str(flag).startswith("-") and _NAME.search(str(flag))
-                )
-                if is_secret:
-                    self._remember(value)
-                hidden.append(MASK if is_secret else value)
-            server = server | {"args": hidden}
+            server = server | {"args": self.arguments(list(map(str, args)))}
         return self._value(server)
-
-    def _remember(self, value: object) -> None:
-        if not isinstance(value, str):
-            return
-        # Of "Bearer xyz", the last word is what turns up elsewhere.
-        secret = value.strip().rpartition(" ")[2]
-        if len(secret) >= _SHORTEST_REMEMBERED and secret != MASK and secret not in self._known:
-            self._known[secret] = None
-            self._learned = True
-            self._short_text.cache_clear()
-            if len(self._known) > _MOST_REMEMBERED:
-                del self._known[next(iter(self._known))]
 
 
 def _blank(value: Any) -> Any:
@@ -192,13 +126,4 @@ def _blank(value: Any) -> Any:
     return value if value in (None, "") or isinstance(value, bool) else MASK
 
 
-def _without(text: str, spans: list[tuple[int, int]]) -> str:
-    if not spans:
-        return text
-    parts: list[str] = []
-    position = 0
-    for start, end in sorted(spans):
-        if start > position or not parts:
-            parts += [text[position : max(start, 0)], MASK]
-        position = max(position, end)
-    return "".join([*parts, text[position:]])
+Masker = MessageMasker

@@ -135,9 +135,9 @@ def test_a_missing_program_fails_unless_the_agent_is_remote(install, scratch_hom
         ("/mnt/c/Users/ada/x", "/mnt/c/Users/<user>/x"),
         ("as ada.l@example.com.", "as <email>."),
         ("see https://me:pw@host.invalid/a?code=1 now", "see https://host.invalid/a?... now"),
-        ("bad swordfish99", "bad <secret>"),
-        ("ya29.a0-b AIzaSy_1 Bearer abc", "<secret> <secret> <secret>"),
-        ('{"refresh_token": "abc"} api_key=abc', '{"refresh_token": "<secret>"} api_key=<secret>'),
+        ("bad swordfish99", "bad [masked]"),
+        ("ya29.a0-b AIzaSy_1 Bearer abc123", "[masked] [masked] Bearer [masked]"),
+        ('{"refresh_token": "abc"} api_key=abc', '{"refresh_token": "[masked]"} api_key=[masked]'),
         ("\x1b[2J\udcff", "?[2J?"),
     ],
 )

@@ -100,7 +100,7 @@ def _for_signing_in(settings: Settings) -> Settings:
     """The stream-json channel has no sign-in of its own. It shares that of `agy acp`."""
     channel = "cli" if settings.general.channel == "stream-json" else settings.general.channel
     only = list({"startup"} & settings.plugins.keys())
-    general = attrs.evolve(settings.general, channel=channel, only=only)
+    general = attrs.evolve(settings.general, channel=channel, only=only, mode=None)
     return attrs.evolve(settings, general=general)
 
 

@@ -109,6 +109,7 @@ async def _open_session(client: Client, cwd: str) -> str:
 @click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 def command(settings: Settings, as_json: bool) -> None:
     """Show the remaining quota and when it resets. No model is called."""
+    settings = attrs.evolve(settings, general=attrs.evolve(settings.general, mode=None))
     report = run(usage_report, settings).strip()
     quotas = parse_quotas(report)
     if as_json:
