@@ -1,10 +1,11 @@
 """`agyproxy fixes add` and `remove`: change the environment that agyproxy itself runs in.
 
 Our packages are on no index, so whoever registered their names there could be anyone. Hence
-everything is installed without its dependencies, and those are sorted out here: ours come from
-where the core came from, and only other people's go to the index.
+everything, libraries included, is installed without its dependencies, and those are sorted out
+here: ours come from where the core came from, and only other people's go to the index.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -114,23 +115,54 @@ def install(fixes: Sequence[str], specs: Sequence[str] = (), source: str | None 
         _run_installer("install", ["--no-deps", "--", *specs])
         if before.issuperset(map(_name_of, _plugins())):
             click.echo("No new fix has appeared: that was an update, or not a fix.", err=True)
-    asked, tried = set(fixes), set[str]()
+    asked, tried = {FIX_PREFIX + name for name in fixes}, set[str]()
+    # Each round installs one more level of dependencies.
     while True:
-        needed = asked | {_name_of(each).removeprefix(FIX_PREFIX) for each in _our_requirements()}
-        if not (batch := [name for name in missing_fixes() if name in needed - tried]):
-            break
-        origin = Origin.named(source) if source else Origin.of_core()
-        arguments = [word for name in batch for word in origin.fix(name)]
-        click.echo(f"Installing {', '.join(batch)}. Each can take a few seconds...")
-        _run_installer("install", ["--no-deps", *arguments])
-        tried.update(batch)
-    if libraries := sorted(map(str, set(_plugin_requirements()).difference(_our_requirements()))):
-        _run_installer("install", ["--", *libraries])
+        unmet = _unmet_requirements()
+        needed = (asked | set(map(_name_of, unmet))) - tried
+        batch = [name for name in missing_fixes() if FIX_PREFIX + name in needed]
+        libraries = {str(each) for each in unmet if _name_of(each) not in _our_names()} - tried
+        if batch:
+            origin = Origin.named(source) if source else Origin.of_core()
+            arguments = [word for name in batch for word in origin.fix(name)]
+            click.echo(f"Installing {', '.join(batch)}. Each can take a few seconds...")
+            _run_installer("install", ["--no-deps", *arguments])
+            tried.update(FIX_PREFIX + name for name in batch)
+        elif libraries:
+            # With what the others ask of the same libraries, so that a conflict is an error.
+            names = {_name_of(Requirement(each)) for each in libraries}
+            bounds = {str(each) for each in _all_requirements() if _name_of(each) in names}
+            _run_installer("install", ["--no-deps", "--", *sorted(bounds)])
+            tried.update(libraries)
+        elif unmet:
+            wanted = ", ".join(sorted(set(map(str, unmet))))
+            raise UserError(f"A fix needs {wanted}, and another version is installed.")
+        else:
+            return
 
 
-def _our_requirements() -> list[Requirement]:
-    ours = _our_names()
-    return [each for each in _plugin_requirements() if _name_of(each) in ours]
+def _unmet_requirements() -> list[Requirement]:
+    versions = {_name_of(each): each.version for each in reversed(list(metadata.distributions()))}
+    return [
+        each
+        for each in _all_requirements()
+        if _name_of(each) not in versions
+        or not each.specifier.contains(versions[_name_of(each)], prereleases=True)
+    ]
+
+
+def _all_requirements() -> Iterator[Requirement]:
+    """What the core and the installed fixes need, through every level that is installed."""
+    todo = [(_name_of(each), "") for each in _plugins()] + [("agyproxy", "")]
+    seen = set(todo)
+    while todo:
+        name, extra = todo.pop()
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            for requirement in _requirements(metadata.distribution(name), extra):
+                yield requirement
+                parts = {(_name_of(requirement), each) for each in ("", *requirement.extras)}
+                todo += parts - seen
+                seen |= parts
 
 
 def _plugins() -> list[metadata.Distribution]:
@@ -140,16 +172,6 @@ def _plugins() -> list[metadata.Distribution]:
         if _name_of(distribution) != "agyproxy"
         and not distribution.entry_points.groups.isdisjoint(_GROUPS)
     ]
-
-
-def _plugin_requirements() -> Iterator[Requirement]:
-    """What the installed fixes need, with an extra of the core spelled out."""
-    for plugin in _plugins():
-        for requirement in _requirements(plugin):
-            yield requirement
-            if _name_of(requirement) == "agyproxy":
-                for extra in requirement.extras:
-                    yield from _requirements(metadata.distribution("agyproxy"), extra)
 
 
 def _requirements(distribution: metadata.Distribution, extra: str = "") -> Iterator[Requirement]:
@@ -185,8 +207,8 @@ def _our_names() -> set[str]:
 def _run_installer(action: str, arguments: Sequence[str]) -> None:
     if is_temporary():
         raise UserError(
-            "This agyproxy runs from uvx's cache, which must not be changed. Name the fixes to "
-            "uvx, as in `--from 'agyproxy[all] @ git+URL'`, or use `uv tool install`."
+            "This agyproxy runs from uvx's cache, which must not be changed. Give uvx each "
+            "fix's path or URL with `--with`, or use `uv tool install`."
         )
     if importlib.util.find_spec("pip"):
         options = ["--yes"] if action == "uninstall" else []

@@ -135,7 +135,7 @@ def _files(name: str) -> dict[str, str]:
 def _core_by_address() -> list[str]:
     """A requirement with an address never goes to an index."""
     try:
-        return [Origin.of_core().core().replace("[all]", "", 1)]
+        return [Origin.of_core().core()]
     except UserError:
         click.echo("agyproxy's origin is unknown, so test in its own environment.", err=True)
         return []

@@ -1,10 +1,12 @@
 """Where this agyproxy was installed from, which is where its fixes are too."""
 
+import contextlib
 import json
 import os
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Self
@@ -17,6 +19,7 @@ from agyproxy.antigravity.machine import Machine
 from agyproxy.errors import UserError
 
 FIX_PREFIX = "antigravity-fix-"
+_ARCHIVES = (".whl", ".zip", ".tar.gz")
 
 
 @attrs.frozen
@@ -47,13 +50,24 @@ class Origin:
     def named(cls, source: str) -> Self:
         if "://" not in source:
             return cls(Path(source).expanduser().absolute().as_uri())
-        archive = source.endswith((".whl", ".zip", ".tar.gz"))
+        archive = source.endswith(_ARCHIVES)
         return cls(source if archive or source.startswith("git+") else f"git+{source}")
 
-    def core(self) -> str:
-        """The requirement for agyproxy with every fix."""
+    def core(self, extra: str = "") -> str:
+        """The requirement for agyproxy. With an address, it never goes to an index."""
         fragment = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
-        return f"agyproxy[all] @ {self.url}{fragment}"
+        return f"agyproxy{extra} @ {self.url}{fragment}"
+
+    def for_uvx(self, fixes: Iterable[str]) -> list[str]:
+        """uvx's options for agyproxy with its fixes."""
+        if not urlsplit(self.url).path.endswith(_ARCHIVES):
+            return ["--from", self.core("[all]")]
+        # In an archive, `all` names the folders of the machine that built it.
+        options = ["--from", self.core()]
+        for name in fixes:
+            with contextlib.suppress(UserError):  # Its wheel is not beside the core's.
+                options += ["--with", self.fix(name)[-1]]
+        return options
 
     def fix(self, name: str) -> list[str]:
         """The installer's arguments for one of our fixes. They never make it search an index."""
@@ -81,10 +95,10 @@ class Origin:
         return [f"{self.url}#subdirectory={inside}"]
 
 
-def launcher(machine: Machine) -> tuple[str, ...]:
+def launcher(machine: Machine, fixes: Iterable[str] = ()) -> tuple[str, ...]:
     """The command, by absolute path, that will start this agyproxy from an editor."""
     if is_temporary() and (uv := find_uv(machine)):
-        return (str(uv), "tool", "run", "--from", Origin.of_core().core(), "agyproxy")
+        return (str(uv), "tool", "run", *Origin.of_core().for_uvx(fixes), "agyproxy")
     installed = Path(sysconfig.get_path("scripts"), machine.executable("agyproxy"))
     # The name that was run comes first: pipx's and uv's links outlive a reinstall.
     for script in (Path(os.path.abspath(sys.argv[0])), installed):

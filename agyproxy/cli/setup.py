@@ -68,7 +68,7 @@ def command(
             with setup.step():
                 setup.provide_program(channel, binary_path, mirror)
         env = _settings_for_editors(machine) | (_files_for_connect(machine) if remote else {})
-        entry = Entry(_origin.launcher(machine), remote, env)
+        entry = Entry(_origin.launcher(machine, _fixes_install.our_fixes()), remote, env)
         for editor in editors:
             setup.register(editor, entry)
     if not editors:
@@ -111,7 +111,8 @@ class Setup:
         raise UserError("Skipped, since it was not confirmed (--yes confirms everything).")
 
     def add_fixes(self) -> None:
-        if not (missing := _fixes_install.missing_fixes()):
+        # Under uvx, the editor's entry names the fixes.
+        if _origin.is_temporary() or not (missing := _fixes_install.missing_fixes()):
             return
         click.echo(f"Missing fixes: {', '.join(missing)}.")
         if not self.download:
@@ -162,7 +163,8 @@ class Setup:
 
     def register(self, editor: Editor | ManualEditor, entry: Entry) -> None:
         if isinstance(editor, ManualEditor):
-            click.echo(f"{editor.title}: add this yourself.\n\n{editor.snippet(entry.argv())}\n")
+            snippet = editor.snippet(entry.argv(), entry.env)
+            click.echo(f"{editor.title}: add this yourself.\n\n{snippet}\n")
             return
         with self.step():
             for path in editor.settings(self.machine):

@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import attrs
@@ -16,6 +18,13 @@ from agyproxy.editors.jsonc import ParseError
 from agyproxy.errors import UserError
 
 Places = Callable[[Machine], list[Path | None]]
+
+#: avante passes on only PATH. These lead to our folders, the sign-in, a browser and the network.
+_NEEDED_VARIABLES = (
+    *("HOME", "AGYPROXY_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+    *("GEMINI_HOME", "GEMINI_API_KEY", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY"),
+    *("HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE"),
+)
 
 
 @attrs.frozen
@@ -92,7 +101,8 @@ class ManualEditor:
     name: str
     title: str
     programs: tuple[str, ...]
-    snippet: Callable[[list[str]], str]
+    #: Takes the command line, and the variables that it needs.
+    snippet: Callable[[list[str], Mapping[str, str]], str]
 
     def installed(self, machine: Machine) -> bool:
         return any(map(machine.which, self.programs))
@@ -122,7 +132,7 @@ def _paseo(machine: Machine) -> list[Path | None]:
 
 
 def _vscode(machine: Machine) -> list[Path | None]:
-    editions = ("Code", "Code - Insiders", "VSCodium")
+    editions = ("Code", "Code - Insiders", "Code - OSS", "VSCodium")
     return [_under(machine.config, f"{edition}/User/settings.json") for edition in editions]
 
 
@@ -136,14 +146,24 @@ def _quoted(argv: list[str], separator: str) -> str:
     return separator.join(json.dumps(word, ensure_ascii=False) for word in argv)
 
 
-def _neovim(argv: list[str]) -> str:
+def _with_env(argv: list[str], env: Mapping[str, str]) -> list[str]:
+    """For an editor that inherits the environment. Windows has no `env`, so there that must do."""
+    if not env or sys.platform == "win32":
+        return argv
+    return ["/usr/bin/env", *(f"{name}={value}" for name, value in env.items()), *argv]
+
+
+def _neovim(argv: list[str], env: Mapping[str, str]) -> str:
+    variables = {name: f'os.getenv("{name}")' for name in _NEEDED_VARIABLES}
+    variables |= {name: _quoted([value], "") for name, value in env.items()}
+    table = "".join(f"      {name} = {value},\n" for name, value in variables.items())
     return f"""\
 -- CodeCompanion, under adapters.acp:
 agyproxy = function()
   return require("codecompanion.adapters").extend("opencode", {{
     name = "agyproxy",
     formatted_name = "Antigravity",
-    commands = {{ default = {{ {_quoted(argv, ", ")} }} }},
+    commands = {{ default = {{ {_quoted(_with_env(argv, env), ", ")} }} }},
     defaults = {{ timeout = 120000 }},
   }})
 end,
@@ -154,16 +174,29 @@ acp_providers = {{
   agyproxy = {{
     command = {_quoted(argv[:1], "")},
     args = {{ {_quoted(argv[1:], ", ")} }},
-    env = {{ HOME = os.getenv("HOME") }},
+    env = {{
+{table}    }},
   }},
 }},"""
 
 
-def _emacs(argv: list[str]) -> str:
-    return f";; agent-shell\n(setq agent-shell-antigravity-acp-command '({_quoted(argv, ' ')}))"
+def _emacs(argv: list[str], env: Mapping[str, str]) -> str:
+    return f"""\
+;; agent-shell
+(setq agent-shell-antigravity-acp-command '({_quoted(_with_env(argv, env), " ")}))
+;; Otherwise each start replaces the sign-in method that `agyproxy login` has saved.
+(with-eval-after-load 'agent-shell-antigravity
+  (setq agent-shell-antigravity-authentication
+        (agent-shell-antigravity-make-authentication :none t)))"""
 
 
-def _oh_my_pi(argv: list[str]) -> str:
+def _toad(argv: list[str], env: Mapping[str, str]) -> str:
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    command = join(["toad", "acp", join(_with_env(argv, env))])
+    return f"# Toad has no settings for an agent. Start it in your project with:\n{command}"
+
+
+def _oh_my_pi(argv: list[str], env: Mapping[str, str]) -> str:
     intro = "# With an Antigravity ACP provider installed"
     if len(argv) == 1:
         return f"{intro}, in your shell's profile:\nexport AGY_ACP_BIN={shlex.quote(argv[0])}"
@@ -203,7 +236,7 @@ EDITORS: tuple[Editor | ManualEditor, ...] = (
     Editor(
         "vscode",
         "VS Code",
-        ("code",),
+        ("code", "code-oss", "codium"),
         _vscode,
         Format(("acp.agents",)),
         "Connect to agyproxy in the ACP Client extension.",
@@ -231,6 +264,7 @@ EDITORS: tuple[Editor | ManualEditor, ...] = (
         "With the @openclaw/acpx plugin enabled, send `/acp spawn agyproxy`.",
     ),
     ManualEditor("neovim", "Neovim", ("nvim",), _neovim),
+    ManualEditor("toad", "Toad", ("toad",), _toad),
     ManualEditor("emacs", "Emacs", ("emacs",), _emacs),
     ManualEditor("omp", "Oh My Pi", ("omp",), _oh_my_pi),
 )
