@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import trio
 
+from agyproxy.acp.asides import Asides
+from agyproxy.acp.commands import CommandReply
 from agyproxy.acp.middleware import CoreStage
 from agyproxy.acp.notes import without_notes
 from agyproxy.acp.requests import (
@@ -18,7 +20,13 @@ from agyproxy.acp.requests import (
     PromptResult,
 )
 from agyproxy.acp.turns import taking_turn
-from agyproxy.acp.updates import AgentMessageChunk, Notice, UserMessageChunk
+from agyproxy.acp.updates import (
+    AgentMessageChunk,
+    AgentThoughtChunk,
+    Notice,
+    ToolCall,
+    UserMessageChunk,
+)
 from agyproxy.bus import Forward, RpcError, on
 
 #: What starts a line that agyproxy itself writes into the chat.
@@ -28,7 +36,7 @@ _SECONDS_TO_END_TURNS = 5
 
 
 def as_chat(notice: Notice) -> AgentMessageChunk:
-    """A notice, for an editor that has none."""
+    """A notice as a marked paragraph of the chat, where it stays."""
     lines = "\n".join(filter(None, [notice.title, notice.description])).splitlines()
     text = "\n\n" + MARK + "\n> ".join(lines) + "\n\n"
     return AgentMessageChunk(session_id=notice.session_id, text=text)
@@ -37,6 +45,8 @@ def as_chat(notice: Notice) -> AgentMessageChunk:
 class EditorEnd(CoreStage):
     def __init__(self, after_handshake: Callable[[], None]) -> None:
         self._after_handshake = after_handshake
+        #: For each session with an unanswered turn.
+        self._asides: dict[str, Asides] = {}
 
     @on
     async def initialize(
@@ -56,13 +66,25 @@ class EditorEnd(CoreStage):
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        with taking_turn(self.view._enter(request.session_id), request, self) as turn:
+        session = self.view._enter(request.session_id)
+        if session.id not in self._asides:
+            self._asides[session.id] = Asides(self, session)
+        asides = self._asides[session.id]
+        with taking_turn(session, request, self) as turn:
             try:
-                return await forward(request)
+                result = await forward(request)
+                if request.command and not turn.prompts_sent and session.turn:
+                    await asides.wait_until_shown()
+                return result
             except RpcError:
-                if turn.session.opened_by is None and len(turn.session.turns) == 1:
-                    self.view._free(turn.session)
+                if session.opened_by is None and len(session.turns) == 1:
+                    self.view._free(session)
                 raise
+            finally:
+                if turn.prompts_sent or len(session.turns) == 1:
+                    asides.end_message()
+                if len(session.turns) == 1:
+                    self._asides.pop(session.id, None)
 
     @on
     def mark_cancelled(self, cancel: Cancel) -> None:
@@ -94,10 +116,28 @@ class EditorEnd(CoreStage):
                 await turn.finished()
 
     @on
-    def show_notice(self, notice: Notice) -> Notice | AgentMessageChunk:
+    def show_notice(self, notice: Notice) -> Notice | AgentMessageChunk | None:
         if notice.envelope or self.view.editor.supports("session", "notices"):
             return notice
-        return as_chat(notice)
+        return self._aside(as_chat(notice))
+
+    def _aside(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
+        if chunk.session_id not in self._asides:
+            return chunk
+        self._asides[chunk.session_id].add(chunk)
+        return None
+
+    @on
+    def follow_reply(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
+        if isinstance(chunk, CommandReply):
+            return self._aside(chunk)
+        asides = self._asides.get(chunk.session_id)
+        return asides.text(chunk) if asides else chunk
+
+    @on
+    def end_message(self, update: AgentThoughtChunk | ToolCall) -> None:
+        if asides := self._asides.get(update.session_id):
+            asides.end_message()
 
     @on
     def hide_notes(self, chunk: UserMessageChunk) -> UserMessageChunk | None:

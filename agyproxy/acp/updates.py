@@ -86,6 +86,14 @@ class TextChunk(Update):
         chunk.__dict__.pop("frame", None)
         return chunk
 
+    def in_message(self, message_id: str) -> Self:
+        """This chunk with a `message_id`. It is several times faster than `attrs.evolve`."""
+        chunk = object.__new__(type(self))
+        raw = {**self.raw, "messageId": message_id}
+        chunk.__dict__.update(self.__dict__, message_id=message_id, raw=raw)
+        chunk.__dict__.pop("frame", None)
+        return chunk
+
 
 class AgentMessageChunk(TextChunk):
     tag = "agent_message_chunk"
@@ -150,6 +158,13 @@ class UsageUpdate(Update):
     used: int
     size: int
     cost: JSON | None = None
+
+
+@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
+class SessionInfoUpdate(Update):
+    tag = "session_info_update"
+
+    title: str | None = None
 
 
 @attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
