@@ -3,7 +3,9 @@
 from agyproxy._version import __version__
 from agyproxy.acp.attempts import Attempt
 from agyproxy.acp.commands import CommandReply, SlashCommands, slash_command
+from agyproxy.acp.editor_end import as_chat
 from agyproxy.acp.error_kinds import ErrorKind
+from agyproxy.acp.habits import Habits
 from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.notes import as_note, without_notes
 from agyproxy.acp.parts import (
@@ -52,6 +54,7 @@ from agyproxy.acp.requests import (
 )
 from agyproxy.acp.settings import SessionSettings
 from agyproxy.acp.settings_adapter import SettingsAdapter
+from agyproxy.acp.shown_reply import ShownReply
 from agyproxy.acp.supervisor import Exit
 from agyproxy.acp.turns import Turn
 from agyproxy.acp.updates import (
@@ -62,6 +65,7 @@ from agyproxy.acp.updates import (
     CurrentModeUpdate,
     Notice,
     Plan,
+    SessionInfoUpdate,
     TextChunk,
     ToolCall,
     ToolCallUpdate,
@@ -116,6 +120,7 @@ __all__ = [
     "ErrorKind",
     "Exit",
     "Forward",
+    "Habits",
     "Initialize",
     "InitializeResult",
     "Launch",
@@ -146,12 +151,14 @@ __all__ = [
     "ResumeSession",
     "RpcError",
     "Session",
+    "SessionInfoUpdate",
     "SessionSettings",
     "SetConfigOption",
     "SetConfigOptionResult",
     "SetMode",
     "SetModel",
     "SettingsAdapter",
+    "ShownReply",
     "SlashCommands",
     "TextChunk",
     "Timer",
@@ -169,6 +176,7 @@ __all__ = [
     "View",
     "WriteTextFile",
     "__version__",
+    "as_chat",
     "as_note",
     "dig",
     "on",

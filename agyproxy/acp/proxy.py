@@ -10,7 +10,7 @@ from agyproxy.acp.agent_end import AgentEnd
 from agyproxy.acp.bursts import BurstingAcp
 from agyproxy.acp.command_list import CommandList
 from agyproxy.acp.editor_end import EditorEnd
-from agyproxy.acp.middleware import Middleware
+from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.recovery import Recovery
 from agyproxy.acp.requests import EDITOR
 from agyproxy.acp.settings_stages import AgentSettings, EditorSettings
@@ -56,9 +56,10 @@ class Proxy:
             EditorEnd(self._activate),
             CommandList(),
             EditorSettings(),
+            *(stage() for stage in needed if stage.place == Place.EDITOR),
             *self.middleware,
-            *(stage() for stage in needed),
             AgentSettings(),
+            *(stage() for stage in needed if stage.place != Place.EDITOR),
             AgentEnd(),
         ]
         self._protocol = BurstingAcp(self.view)

@@ -17,6 +17,7 @@ from agyproxy.antigravity.home import conversations_dir, gemini_home
 from agyproxy.antigravity.identity import (
     is_antigravity,
     is_cli,
+    is_engine,
     is_kernel,
     is_stream_json,
     kernel_version,
@@ -39,6 +40,7 @@ __all__ = [
     "gemini_home",
     "is_antigravity",
     "is_cli",
+    "is_engine",
     "is_kernel",
     "is_stream_json",
     "kernel_version",
