@@ -8,13 +8,19 @@ export const AUTH_REQUIRED = -32000;
 export const NOT_FOUND = -32002;
 const LOG_KEPT = 2000;
 
-/** What `agyproxy setup` wrote beside this file. @returns {Settings} */
+/**
+ * What `agyproxy setup` wrote beside this file.
+ * @returns {Settings}
+ */
 export function readSettings() {
   const text = readFileSync(new URL("./settings.json", import.meta.url), "utf8");
   return JSON.parse(text.replace(/^\uFEFF/, ""));
 }
 
-/** Start `agyproxy ARGS`. @param {string[]} args */
+/**
+ * Start `agyproxy ARGS`.
+ * @param {string[]} args
+ */
 export function launch(args, environment = process.env) {
   const { command, env } = readSettings();
   const options = { env: { ...environment, ...env }, windowsHide: true };
@@ -26,7 +32,11 @@ export function launch(args, environment = process.env) {
   return child;
 }
 
-/** What a command prints. @param {ReturnType<launch>} child @returns {Promise<string>} */
+/**
+ * What a command prints.
+ * @param {ReturnType<launch>} child
+ * @returns {Promise<string>}
+ */
 export function outputOf(child) {
   let output = "";
   let log = "";
@@ -41,18 +51,30 @@ export function outputOf(child) {
 }
 
 export class RpcError extends Error {
-  /** @param {{ code: number, message: string }} error */
-  constructor({ code, message }) {
-    super(code === AUTH_REQUIRED ? `${message}\nSign in with \`agyproxy login\`.` : message);
+  /** @param {{ code: number, message: string, data?: Json }} error */
+  constructor({ code, message, data }) {
+    const remedy = code === AUTH_REQUIRED && "Sign in with `agyproxy login`.";
+    super([message, data?.details, remedy].filter(Boolean).join("\n"));
     this.code = code;
   }
 }
 
 /** One agyproxy process. It ends when the host does, since its stdin closes. */
 export class Agent {
-  /** Who hears of each session. @type {Map<string, Listener>} */
+  /**
+   * Who hears of each session.
+   * @type {Map<string, Listener>}
+   */
   listeners = new Map();
-  /** Set once the process has ended. @type {Error | undefined} */
+  /**
+   * The names of the slash commands that it has listed.
+   * @type {Set<string>}
+   */
+  commands = new Set();
+  /**
+   * Set once the process has ended.
+   * @type {Error | undefined}
+   */
   failure;
   /** @type {Map<number, PromiseWithResolvers<Json>>} */
   #waiting = new Map();
@@ -64,7 +86,9 @@ export class Agent {
     const child = (this.#child = launch(["host"], environment));
     let log = "";
     child.stderr.on("data", (text) => (log = (log + text).slice(-LOG_KEPT)));
-    child.on("error", ({ message }) => this.#end(`did not start (${message}). Run its setup again.`));
+    child.on("error", ({ message }) =>
+      this.#end(`did not start (${message}). Run its setup again.`),
+    );
     child.on("close", (status, signal) => this.#end(`ended with ${status ?? signal}.\n${log}`));
     // Not readline, which also splits at U+2028.
     let rest = "";
@@ -87,7 +111,11 @@ export class Agent {
     return this.#ask(method, params);
   }
 
-  /** Open a new session, or the given one again. @param {string | undefined} id @param {Json} params */
+  /**
+   * Open a new session, or the given one again.
+   * @param {string | undefined} id
+   * @param {Json} params
+   */
   async open(id, params) {
     const { agentCapabilities } = await this.initialized;
     const again = agentCapabilities?.sessionCapabilities?.resume ? "resume" : "load";
@@ -120,7 +148,11 @@ export class Agent {
     this.#send({ method: "session/cancel", params: { sessionId } });
   }
 
-  /** Free what a session holds, if the agent can. @param {string} sessionId @param {"close" | "delete"} how */
+  /**
+   * Free what a session holds, if the agent can.
+   * @param {string} sessionId
+   * @param {"close" | "delete"} how
+   */
   release(sessionId, how) {
     this.listeners.delete(sessionId);
     this.request(`session/${how}`, { sessionId }).catch(() => {});
@@ -151,7 +183,10 @@ export class Agent {
     }
   }
 
-  /** An idle agent must not keep the host from exiting. @param {"ref" | "unref"} how */
+  /**
+   * An idle agent must not keep the host from exiting.
+   * @param {"ref" | "unref"} how
+   */
   #keepHostAlive(how) {
     /** @type {Json[]} */
     const handles = [this.#child, ...this.#child.stdio];
@@ -165,6 +200,7 @@ export class Agent {
       if (error) this.#waiting.get(id)?.reject(new RpcError(error));
       else this.#waiting.get(id)?.resolve(result);
     } else if (method === "session/update") {
+      for (const { name } of params.update.availableCommands ?? []) this.commands.add(name);
       listener?.update(params.update);
     } else if (method === "session/request_permission") {
       const optionId = (await listener?.permission(params).catch(() => undefined))?.optionId;
@@ -201,7 +237,8 @@ export class Queue {
 }
 
 /** @param {{ options: Json[] }} session @param {string} category */
-export const optionOf = ({ options }, category) => options.find((each) => each.category === category);
+export const optionOf = ({ options }, category) =>
+  options.find((each) => each.category === category);
 
 /** @param {Json} option @returns {unknown[]} */
 export const valuesOf = (option) =>
@@ -212,5 +249,8 @@ export const valuesOf = (option) =>
 /** @param {Permission} request @param {string} kind */
 export const choiceOf = ({ options }, kind) => options.find((each) => each.kind === kind);
 
-/** Antigravity puts its questions as permission requests. @param {Permission} request */
+/**
+ * Antigravity puts its questions as permission requests.
+ * @param {Permission} request
+ */
 export const isQuestion = ({ toolCall }) => toolCall.toolCallId.startsWith("interaction_");

@@ -8,9 +8,9 @@ import { knownModels, refreshModels } from "./state.mjs";
 
 /** @type {Record<string, [string, Action]>} */
 const ACTIONS = {
-  status: ["Channel, versions, model and fixes", (provider) => askAgent(provider, "/status")],
+  status: ["Channel, versions, model and fixes", (provider) => askAgent(provider, "status")],
   quota: ["What is left, and when it resets", () => outputOf(launch(["quota"]))],
-  tools: ["Which tools the model is offered", (provider) => askAgent(provider, "/tools")],
+  tools: ["Which tools the model is offered", (provider) => askAgent(provider, "tools")],
   models: ["Fetch the account's models again", listModels],
   clean: ["Delete sessions unused for 30 days, or: clean DAYS", clean],
 };
@@ -29,7 +29,8 @@ export const command = (provider) => ({
   async handler(line, context) {
     const [name, ...words] = (line.trim() || "status").split(/\s+/);
     try {
-      if (!Object.hasOwn(ACTIONS, name)) throw new Error(`Use /agyproxy ${Object.keys(ACTIONS).join(" | ")}.`);
+      if (!Object.hasOwn(ACTIONS, name))
+        throw new Error(`Use /agyproxy ${Object.keys(ACTIONS).join(" | ")}.`);
       context.ui.notify(await ACTIONS[name][1](provider, context, words), "info");
     } catch (error) {
       context.ui.notify(/** @type {Error} */ (error).message, "error");
@@ -37,10 +38,14 @@ export const command = (provider) => ({
   },
 });
 
-/** Send a command that agyproxy answers without the model. @param {Provider} provider @param {string} line */
-async function askAgent({ current }, line) {
+/**
+ * Send a command that agyproxy answers without the model.
+ * @param {Provider} provider
+ * @param {string} name
+ */
+async function askAgent({ current }, name) {
   if (!current?.session) return "Antigravity starts with this conversation's next message.";
-  return current.command(line);
+  return current.command(name);
 }
 
 /** @param {Provider} provider */
@@ -59,7 +64,11 @@ async function clean(_, { ui }, [days = "30"]) {
   return agreed ? outputOf(launch([...args, "--yes"])) : "Nothing was deleted.";
 }
 
-/** Run `agyproxy login` in the host's dialog. @param {Provider} provider @param {LoginCallbacks} callbacks */
+/**
+ * Run `agyproxy login` in the host's dialog.
+ * @param {Provider} provider
+ * @param {LoginCallbacks} callbacks
+ */
 export async function signIn(provider, { onAuth, onManualCodeInput, signal }) {
   const child = launch(["login", "--no-browser"]);
   const over = new AbortController();
@@ -69,8 +78,14 @@ export async function signIn(provider, { onAuth, onManualCodeInput, signal }) {
     const url = /^https:\/\/\S+(?=\s)/m.exec((printed += text))?.[0];
     if (!url) return;
     child.stdout.off("data", findLink);
-    onAuth({ url, instructions: "If the browser ends at a page that it can't reach, paste its address." });
-    onManualCodeInput?.(over.signal).then((address) => child.stdin.write(`${address}\n`), () => {});
+    onAuth({
+      url,
+      instructions: "If the browser ends at a page that it can't reach, paste its address.",
+    });
+    onManualCodeInput?.(over.signal).then(
+      (address) => child.stdin.write(`${address}\n`),
+      () => {},
+    );
   });
   await outputOf(child).finally(() => over.abort());
   provider.restart();

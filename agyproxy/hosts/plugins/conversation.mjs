@@ -3,7 +3,15 @@
 // The host calls the model once for each step, while the agent runs a whole turn. So a tool call
 // ends the host's step and leaves the turn waiting, and the host's next call brings the result.
 import { randomUUID } from "node:crypto";
-import { AUTH_REQUIRED, NOT_FOUND, Queue, RpcError, choiceOf, isQuestion, readSettings } from "./agent.mjs";
+import {
+  AUTH_REQUIRED,
+  NOT_FOUND,
+  Queue,
+  RpcError,
+  choiceOf,
+  isQuestion,
+  readSettings,
+} from "./agent.mjs";
 import { recall, remember } from "./state.mjs";
 import { SERVER } from "./tool-server.mjs";
 import { blocksOf, markOf, promptOf, text, unseen } from "./transcript.mjs";
@@ -22,7 +30,10 @@ const DETAIL_SHOWN = 2000;
 class Turn {
   /** @type {Queue<TurnEvent>} */
   events = new Queue();
-  /** How to answer each call that the host is running. @type {Map<string | undefined, (result: ToolResult) => void>} */
+  /**
+   * How to answer each call that the host is running.
+   * @type {Map<string | undefined, (result: ToolResult) => void>}
+   */
   calls = new Map();
   /** Aborted when the agent has answered, which also closes the turn's dialogs. */
   over = new AbortController();
@@ -31,7 +42,10 @@ class Turn {
   /** @param {Promise<Json>} answer */
   constructor(answer) {
     this.ended = answer
-      .then((result) => this.events.put({ result }), (error) => this.events.put({ error }))
+      .then(
+        (result) => this.events.put({ result }),
+        (error) => this.events.put({ error }),
+      )
       .then(() => {
         this.over.abort();
         for (const resolve of this.calls.values()) resolve(CANCELLED);
@@ -45,7 +59,10 @@ export class Conversation {
   tools = [];
   /** @type {{ id: string, options: Json[] } | undefined} */
   session;
-  /** The agent's last `usage_update`. @type {Json} */
+  /**
+   * The agent's last `usage_update`.
+   * @type {Json}
+   */
   usage = {};
   /** Whether the host is waiting for a reply. */
   replying = false;
@@ -71,7 +88,11 @@ export class Conversation {
     return !this.replying && (this.#turn?.over.signal.aborted ?? true);
   }
 
-  /** Fill in the host's next message, and return why it ends. @param {Call} call @param {Reply} reply */
+  /**
+   * Fill in the host's next message, and return why it ends.
+   * @param {Call} call
+   * @param {Reply} reply
+   */
   async answer(call, reply) {
     const { signal } = call.options;
     signal?.throwIfAborted();
@@ -84,7 +105,8 @@ export class Conversation {
 
     if (this.#deliver(call, news)) news = [];
     // A turn that ended while the host ran a tool has last words, or an error, to show first.
-    else if (this.#turn?.cancelled || !this.#turn?.over.signal.aborted || !news.some(isResult)) await this.stop();
+    else if (this.#turn?.cancelled || !this.#turn?.over.signal.aborted || !news.some(isResult))
+      await this.stop();
     // The listener outlasts this reply, so that it hears of an abort during the tool.
     const cancel = () => this.#cancel();
     for (;;) {
@@ -99,7 +121,12 @@ export class Conversation {
     }
   }
 
-  /** The model calls a tool of the host. @param {string} name @param {Json} input @returns {Promise<ToolResult>} */
+  /**
+   * The model calls a tool of the host.
+   * @param {string} name
+   * @param {Json} input
+   * @returns {Promise<ToolResult>}
+   */
   async call(name, input) {
     const turn = this.#turn;
     if (!turn || turn.cancelled || turn.over.signal.aborted) return CANCELLED;
@@ -108,12 +135,18 @@ export class Conversation {
     return new Promise((resolve) => turn.calls.set(id, resolve));
   }
 
-  /** The answer to one of agyproxy's own slash commands. @param {string} line */
-  async command(line) {
+  /**
+   * The answer to one of agyproxy's own slash commands.
+   * @param {string} name
+   */
+  async command(name) {
+    // Anything else would reach the model.
+    if (!this.#host.agent.commands.has(name))
+      throw new Error(`No fix offers /${name}. Run \`agyproxy fixes add\`.`);
     if (!this.idle) return "Antigravity is at work. Ask again when it has finished.";
-    const params = { sessionId: this.session?.id, prompt: [text(line)] };
+    const params = { sessionId: this.session?.id, prompt: [text(`/${name}`)] };
     const turn = (this.#turn = new Turn(this.#host.agent.request("session/prompt", params)));
-    for (let answer = ""; ; ) {
+    for (let answer = ""; ;) {
       const { update, error } = await turn.events.take();
       if (error) throw error;
       if (!update) return answer.trim();
@@ -183,12 +216,18 @@ export class Conversation {
     call.options.signal?.throwIfAborted();
     const { sent } = this.#progress;
     this.#save({ sent: [...sent, ...news.map(markOf)] });
-    const answer = agent.request("session/prompt", { sessionId: session.id, prompt: promptOf(news) });
+    const answer = agent.request("session/prompt", {
+      sessionId: session.id,
+      prompt: promptOf(news),
+    });
     answer.catch((error) => error.code === AUTH_REQUIRED && this.#save({ sent })).catch(() => {});
     this.#turn = new Turn(answer);
   }
 
-  /** Open the session, and again whenever the tools or the system prompt change. @param {Call} call */
+  /**
+   * Open the session, and again whenever the tools or the system prompt change.
+   * @param {Call} call
+   */
   async #open({ tools, system, options }) {
     const { agent, server, ui } = this.#host;
     const withOwnTools = readSettings().antigravityTools && tools.length > 0;
@@ -206,7 +245,8 @@ export class Conversation {
     agent.listeners.set(session.id, {
       update: (update) => {
         if (update.sessionUpdate === "usage_update") this.usage = update;
-        else if (update.sessionUpdate === "config_option_update") session.options = update.configOptions;
+        else if (update.sessionUpdate === "config_option_update")
+          session.options = update.configOptions;
         else if (update.sessionUpdate === "notice") ui()?.notify(noticeOf(update), update.severity);
         else this.#turn?.events.put({ update });
       },
@@ -214,7 +254,11 @@ export class Conversation {
     });
   }
 
-  /** Pass events on, up to a call of a host's tool or the turn's end. @param {Turn} turn @param {Reply} reply */
+  /**
+   * Pass events on, up to a call of a host's tool or the turn's end.
+   * @param {Turn} turn
+   * @param {Reply} reply
+   */
   async #stream(turn, reply) {
     for (;;) {
       const { update, call, result, error } = await turn.events.take();
@@ -240,12 +284,17 @@ export class Conversation {
     }
   }
 
-  /** A question, or the approval of a built-in tool. Without a screen, nobody can approve. @param {Permission} request */
+  /**
+   * A question, or the approval of a built-in tool. Without a screen, nobody can approve.
+   * @param {Permission} request
+   */
   async #ask(request) {
     const { toolCall, options } = request;
     const signal = this.#turn?.over.signal;
     const names = options.map(({ name }) => name);
-    const title = isQuestion(request) ? `${toolCall.title}` : `Antigravity asks: ${detailOf(toolCall)}`;
+    const title = isQuestion(request)
+      ? `${toolCall.title}`
+      : `Antigravity asks: ${detailOf(toolCall)}`;
     const chosen = await this.#host.ui()?.select(title, names, { signal });
     return options.find(({ name }) => name === chosen) ?? choiceOf(request, "reject_once");
   }
@@ -263,10 +312,14 @@ const isResult = ({ role }) => role === "toolResult";
 /** @param {Json} notice */
 const noticeOf = ({ title, description }) => [title, description].filter(Boolean).join("\n");
 
-/** What the user approves: the title and, unless that is the command, the input. @param {Permission["toolCall"]} call */
+/**
+ * What the user approves: the title and, unless that is the command, the input.
+ * @param {Permission["toolCall"]} call
+ */
 function detailOf({ title, kind, rawInput }) {
   const input = kind === "execute" ? "" : (JSON.stringify(rawInput, null, 2) ?? "");
-  const more = input.length > DETAIL_SHOWN ? `\n… and ${input.length - DETAIL_SHOWN} more characters` : "";
+  const more =
+    input.length > DETAIL_SHOWN ? `\n… and ${input.length - DETAIL_SHOWN} more characters` : "";
   return `${title}\n${input.slice(0, DETAIL_SHOWN)}${more}`.trim();
 }
 
@@ -275,5 +328,6 @@ function show({ sessionUpdate, content, kind, title }, reply) {
   if (sessionUpdate === "agent_message_chunk") reply.write("text", content.text ?? "");
   else if (sessionUpdate === "agent_thought_chunk") reply.write("thinking", content.text ?? "");
   // The host would run a tool call itself, so a built-in tool shows as a thought.
-  else if (sessionUpdate === "tool_call" && kind && kind !== "other") reply.write("thinking", `\n${title}\n`);
+  else if (sessionUpdate === "tool_call" && kind && kind !== "other")
+    reply.write("thinking", `\n${title}\n`);
 }

@@ -19,6 +19,9 @@ export default (pi) =>
     thinking: (efforts) => ({ thinking: { mode: "effort", efforts } }),
     addUsage({ usage }, tokens) {
       const { input = 0, cacheRead = 0 } = usage.orchestration ?? {};
-      usage.orchestration = { input: input + tokens.input, cacheRead: cacheRead + tokens.cacheRead };
+      usage.orchestration = {
+        input: input + tokens.input,
+        cacheRead: cacheRead + tokens.cacheRead,
+      };
     },
   });

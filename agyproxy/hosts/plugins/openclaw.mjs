@@ -7,20 +7,38 @@ import { Agent, NOT_FOUND, Queue, RpcError, choiceOf, isQuestion, readSettings }
 const ID = "agyproxy";
 const SERVER = "openclaw";
 const IDLE_MS = 15 * 60_000;
-/** OpenClaw's name for each kind of tool. Its policy and hooks go by those. @type {Record<string, string>} */
-const TOOLS = { execute: "exec", edit: "write", read: "read", search: "web_search", fetch: "web_fetch" };
+/**
+ * OpenClaw's name for each kind of tool. Its policy and hooks go by those.
+ * @type {Record<string, string>}
+ */
+const TOOLS = {
+  execute: "exec",
+  edit: "write",
+  read: "read",
+  search: "web_search",
+  fetch: "web_fetch",
+};
 /** These differ for each run, and hold its secrets. The agent gets what it needs with the session. */
 const PER_RUN = /^(GEMINI_CLI_SYSTEM_SETTINGS_PATH$|OPENCLAW_MCP_)/;
 
-/** Warm agents, by their environment. @type {Map<string, { agent: Agent, runs: number, timer?: NodeJS.Timeout }>} */
+/**
+ * Warm agents, by their environment.
+ * @type {Map<string, { agent: Agent, runs: number, timer?: NodeJS.Timeout }>}
+ */
 const agents = new Map();
 
-/** An agent for one run, and the function that gives it back. @param {Run} run */
+/**
+ * An agent for one run, and the function that gives it back.
+ * @param {Run} run
+ */
 function borrowAgent(run) {
   const variables = Object.entries(run.env).filter(([name]) => !PER_RUN.test(name));
   const key = JSON.stringify(variables.sort());
   const known = agents.get(key);
-  const warm = known && !known.agent.failure ? known : { agent: new Agent(SERVER, Object.fromEntries(variables)), runs: 0 };
+  const warm =
+    known && !known.agent.failure
+      ? known
+      : { agent: new Agent(SERVER, Object.fromEntries(variables)), runs: 0 };
   agents.set(key, warm);
   clearTimeout(warm.timer);
   warm.runs++;
@@ -34,7 +52,10 @@ function borrowAgent(run) {
   return { agent: warm.agent, giveBack };
 }
 
-/** The run's session, from the settings file that OpenClaw writes for Gemini's CLI. @param {Run} run */
+/**
+ * The run's session, from the settings file that OpenClaw writes for Gemini's CLI.
+ * @param {Run} run
+ */
 function sessionParams({ cwd, env, systemPrompt, toolAvailability: cap }) {
   if (cap?.native.length) throw new Error("agyproxy can cap a run to OpenClaw's own tools only.");
   const file = env.GEMINI_CLI_SYSTEM_SETTINGS_PATH;
@@ -44,20 +65,28 @@ function sessionParams({ cwd, env, systemPrompt, toolAvailability: cap }) {
     // ACP can't say "only these tools of that server", so a filtered server is left out.
     .filter(([, server]) => !server.includeTools && !server.excludeTools)
     .map(([name, { url, headers, command, args = [], env }]) =>
-      url ? { name, type: "http", url, headers: pairs(headers) } : { name, command, args, env: pairs(env) },
+      url
+        ? { name, type: "http", url, headers: pairs(headers) }
+        : { name, command, args, env: pairs(env) },
     );
   const without = settings.tools?.exclude?.includes("google_web_search") ? ["search_web"] : [];
   const runTools = cap?.openClaw.map((tool) => `${SERVER}/${tool}`);
-  return { cwd, mcpServers, _meta: { systemPrompt, agyproxy: { host: { server: SERVER, without }, runTools } } };
+  return {
+    cwd,
+    mcpServers,
+    _meta: { systemPrompt, agyproxy: { host: { server: SERVER, without }, runTools } },
+  };
 }
 
 /** @param {Agent} agent @param {Run} run */
 async function openSession(agent, run) {
-  const session = await agent.open(run.useResume ? run.sessionId : undefined, sessionParams(run)).catch((error) => {
-    // On these words OpenClaw starts a new session, and gives it the transcript.
-    const gone = error instanceof RpcError && error.code === NOT_FOUND;
-    throw gone ? new Error(`Session not found: ${error.message}`) : error;
-  });
+  const session = await agent
+    .open(run.useResume ? run.sessionId : undefined, sessionParams(run))
+    .catch((error) => {
+      // On these words OpenClaw starts a new session, and gives it the transcript.
+      const gone = error instanceof RpcError && error.code === NOT_FOUND;
+      throw gone ? new Error(`Session not found: ${error.message}`) : error;
+    });
   if (run.toolAvailability && !session.meta?.agyproxy?.allowedTools) {
     agent.release(session.id, "close");
     throw new Error("This run's tool cap can't be enforced. Run `agyproxy fixes add tool-policy`.");
@@ -71,7 +100,8 @@ const nameOf = ({ kind = "", title, _meta }) =>
 
 /** @param {Permission["toolCall"]} call */
 function inputOf({ kind, title, rawInput, locations }) {
-  if (kind === "execute") return { command: rawInput?.CommandLine ?? rawInput?.command_line ?? title };
+  if (kind === "execute")
+    return { command: rawInput?.CommandLine ?? rawInput?.command_line ?? title };
   return { ...rawInput, ...(locations?.[0] && { path: locations[0].path }) };
 }
 
@@ -82,32 +112,57 @@ async function decide(run, request) {
   if (isQuestion(request)) {
     const choices = options.map(({ name }) => ({ label: name }));
     const questions = [{ id: "answer", header: "Antigravity", question: title, options: choices }];
-    const { answers } = await run.requestUserInput({ toolName: "ask_question", toolCallId, questions });
+    const { answers } = await run.requestUserInput({
+      toolName: "ask_question",
+      toolCallId,
+      questions,
+    });
     return options.find(({ name }) => name === answers?.answer?.[0]);
   }
   const toolInput = inputOf(toolCall);
   const asked = JSON.stringify(toolInput);
-  const answer = await run.requestToolPermission({ toolName: nameOf(toolCall), toolInput, toolCallId, cwd: rawInput?.Cwd });
+  const answer = await run.requestToolPermission({
+    toolName: nameOf(toolCall),
+    toolInput,
+    toolCallId,
+    cwd: rawInput?.Cwd,
+  });
   // ACP can't change a call's input, so approving another input refuses this one.
   const allowed = answer.behavior === "allow" && JSON.stringify(answer.updatedInput) === asked;
   return choiceOf(request, allowed ? "allow_once" : "reject_once");
 }
 
-/** OpenClaw's records for one update. @param {Json} update */
+/**
+ * OpenClaw's records for one update.
+ * @param {Json} update
+ */
 function* recordsOf(update) {
   const { sessionUpdate: type, toolCallId, status, content } = update;
   if (type === "agent_message_chunk") yield { kind: "text", text: content.text ?? "" };
   if (type === "agent_thought_chunk") yield { kind: "thinking", text: content.text ?? "" };
-  if (type === "tool_call") yield { kind: "toolStart", toolCallId, name: nameOf(update), args: inputOf(update) };
+  if (type === "tool_call")
+    yield { kind: "toolStart", toolCallId, name: nameOf(update), args: inputOf(update) };
   if (toolCallId && (status === "completed" || status === "failed")) {
-    yield { kind: "toolResult", toolCallId, isError: status === "failed", result: update.rawOutput };
+    yield {
+      kind: "toolResult",
+      toolCallId,
+      isError: status === "failed",
+      result: update.rawOutput,
+    };
   }
 }
 
-/** The ends of the turns that are running or being cancelled, by session. @type {Map<string | undefined, Promise<void>>} */
+/**
+ * The ends of the turns that are running or being cancelled, by session.
+ * @type {Map<string | undefined, Promise<void>>}
+ */
 const turns = new Map();
 
-/** @param {Run} run @param {string | undefined} level */
+/**
+ * @param {Run} run
+ * @param {string | undefined} level
+ * @returns {AsyncGenerator<Json, void, void>}
+ */
 async function* execute(run, level) {
   const { agent, giveBack } = borrowAgent(run);
   /** @type {Queue<TurnEvent>} */
@@ -131,29 +186,49 @@ async function* execute(run, level) {
     run.abortSignal?.addEventListener("abort", cancel);
     const turn = agent
       .request("session/prompt", { sessionId, prompt: [{ type: "text", text }] })
-      .then((result) => events.put({ result }), (error) => events.put({ error }))
+      .then(
+        (result) => events.put({ result }),
+        (error) => events.put({ error }),
+      )
       .then(() => {
         run.abortSignal?.removeEventListener("abort", cancel);
         turns.delete(sessionId);
         // The next run opens the session anew, with its own tools.
-        agent.release(sessionId, run.executionMode === "side-question" && !run.useResume ? "delete" : "close");
+        agent.release(
+          sessionId,
+          run.executionMode === "side-question" && !run.useResume ? "delete" : "close",
+        );
       });
     turns.set(sessionId, turn);
 
-    for (let total; ; ) {
+    for (let total; ;) {
       const { update, result, error } = await events.take();
       if (error) throw error;
       if (result) {
         if (result.stopReason === "cancelled") throw new Error("The turn was cancelled.");
         if (result.stopReason === "refusal") throw new Error("The model refused to go on.");
-        const { inputTokens: input, outputTokens: output, cachedReadTokens: cacheRead } = result.usage ?? {};
-        return yield { type: "result", kind: "result", sessionId, usage: { input, output, cacheRead, total } };
+        const {
+          inputTokens: input,
+          outputTokens: output,
+          cachedReadTokens: cacheRead,
+        } = result.usage ?? {};
+        return yield {
+          type: "result",
+          kind: "result",
+          sessionId,
+          usage: { input, output, cacheRead, total },
+        };
       }
       if (update.sessionUpdate === "usage_update") total = update.used;
       yield* recordsOf(update);
     }
   } catch (error) {
-    yield { type: "result", kind: "result", is_error: true, errorText: /** @type {Error} */ (error).message };
+    yield {
+      type: "result",
+      kind: "result",
+      is_error: true,
+      errorText: /** @type {Error} */ (error).message,
+    };
   } finally {
     giveBack();
   }

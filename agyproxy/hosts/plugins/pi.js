@@ -1,5 +1,9 @@
 // pi's entry to the provider.
-import { createAssistantMessageEventStream, getCurrentSystemPrompt, getCurrentTools } from "@earendil-works/pi-ai";
+import {
+  createAssistantMessageEventStream,
+  getCurrentSystemPrompt,
+  getCurrentTools,
+} from "@earendil-works/pi-ai";
 import { register } from "./provider.mjs";
 
 /** @import { Json, Pi } from "./types.js" */
@@ -20,7 +24,9 @@ export default (pi) =>
         inputSchema: parameters,
       })),
     thinking: (levels) => ({
-      thinkingLevelMap: Object.fromEntries(LEVELS.map((each) => [each, levels.includes(each) ? each : null])),
+      thinkingLevelMap: Object.fromEntries(
+        LEVELS.map((each) => [each, levels.includes(each) ? each : null]),
+      ),
     }),
     addUsage({ provider, model }, tokens) {
       const totalTokens = tokens.input + tokens.cacheRead;

@@ -15,15 +15,24 @@ const SHARED = Symbol.for("agyproxy.provider");
 
 /** What outlasts a session of the host, which loads the plugin again for each one. */
 export class Provider {
-  /** The host's session that the user sees. @type {Context | undefined} */
+  /**
+   * The host's session that the user sees.
+   * @type {Context | undefined}
+   */
   context;
-  /** The conversation that the user last had a reply from. @type {Conversation | undefined} */
+  /**
+   * The conversation that the user last had a reply from.
+   * @type {Conversation | undefined}
+   */
   current;
   /** Tell the host of the models again. */
   publish = () => {};
   /** @type {Promise<void> | undefined} */
   refreshing;
-  /** The most recently used is last. @type {Map<string, Conversation>} */
+  /**
+   * The most recently used is last.
+   * @type {Map<string, Conversation>}
+   */
   #conversations = new Map();
   /** @type {Agent | undefined} */
   #agent;
@@ -63,7 +72,8 @@ export class Provider {
     // A summary or a side question must not become part of the conversation that it is about.
     const aside = call.options.cacheRetention === "none" || this.#conversations.get(key)?.replying;
     if (aside) key = `aside-${reply.message.timestamp}`;
-    const conversation = this.#conversations.get(key) ?? new Conversation(host, aside ? undefined : key);
+    const conversation =
+      this.#conversations.get(key) ?? new Conversation(host, aside ? undefined : key);
     this.#conversations.delete(key);
     this.#conversations.set(key, conversation);
     // The host can compact between a tool call and its result, which leaves the old turn waiting.
@@ -76,12 +86,18 @@ export class Provider {
       this.#learn(conversation, call.model);
       if (aside) this.#drop(key, "delete");
       else if (call.tools.length || !this.current) this.current = conversation;
-      const idle = [...this.#conversations].filter(([, each]) => each.idle && each !== this.current);
+      const idle = [...this.#conversations].filter(
+        ([, each]) => each.idle && each !== this.current,
+      );
       for (const [old] of idle.slice(0, 1 - MAX_IDLE_SESSIONS)) this.#drop(old, "close");
     }
   }
 
-  /** Stop the turns that wait for one of these results. @param {Json[]} messages @param {Conversation} [except] */
+  /**
+   * Stop the turns that wait for one of these results.
+   * @param {Json[]} messages
+   * @param {Conversation} [except]
+   */
   async abandon(messages, except) {
     for (const each of this.#conversations.values()) {
       if (each !== except && messages.some((message) => each.awaits(message))) await each.stop();
@@ -94,31 +110,46 @@ export class Provider {
     this.#conversations.delete(key);
   }
 
-  /** Keep the list of models true to what a session shows. @param {Conversation} conversation @param {Model} model */
+  /**
+   * Keep the list of models true to what a session shows.
+   * @param {Conversation} conversation
+   * @param {Model} model
+   */
   #learn({ session, usage }, model) {
     if (usage.size && learnContextSize(model.id, usage.size)) this.publish();
     const option = session && optionOf(session, "model");
     if (!option) return;
-    const known = knownModels().slice(0, -1).map(({ id }) => id);
+    const known = knownModels()
+      .slice(0, -1)
+      .map(({ id }) => id);
     if (known.sort().join() === valuesOf(option).sort().join()) return;
     // A failure leaves the old list, and `/agyproxy models` shows its reason.
-    this.refreshing ??= refreshModels().then(() => this.publish()).catch(() => {});
+    this.refreshing ??= refreshModels()
+      .then(() => this.publish())
+      .catch(() => {});
   }
 }
 
 /** @param {Pi} pi @param {Dialect} dialect */
 export function register(pi, dialect) {
-  /** @type {Provider} */
-  const provider = (/** @type {Json} */ (globalThis)[SHARED] ??= new Provider(dialect.name));
+  const shared = /** @type {Record<symbol, Provider>} */ (globalThis);
+  const provider = (shared[SHARED] ??= new Provider(dialect.name));
 
   /** @param {Model} model @param {Json} context @param {StreamOptions} options */
   function streamSimple(model, context, options = {}) {
     const reply = new Reply(dialect, model);
     const messages = context.messages.filter((/** @type {Json} */ each) => each.role !== "system");
-    const call = { model, options, messages, system: dialect.systemOf(context), tools: dialect.toolsOf(context) };
+    const call = {
+      model,
+      options,
+      messages,
+      system: dialect.systemOf(context),
+      tools: dialect.toolsOf(context),
+    };
     provider.answer(call, reply).then(
       (reason) => reply.end(reason),
-      (error) => reply.end(options.signal?.aborted ? "aborted" : "error", `${error?.message ?? error}`),
+      (error) =>
+        reply.end(options.signal?.aborted ? "aborted" : "error", `${error?.message ?? error}`),
     );
     return reply.stream;
   }
@@ -144,7 +175,8 @@ export function register(pi, dialect) {
       })),
       oauth: {
         name: "Antigravity (agyproxy)",
-        login: (/** @type {LoginCallbacks} */ callbacks) => signIn(provider, callbacks).then(() => unused),
+        login: (/** @type {LoginCallbacks} */ callbacks) =>
+          signIn(provider, callbacks).then(() => unused),
         refreshToken: async () => unused,
         getApiKey: () => "unused",
       },

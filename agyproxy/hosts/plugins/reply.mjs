@@ -7,7 +7,10 @@ const NOTHING = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
 let lastTimestamp = 0;
 
 export class Reply {
-  /** The text or thought that is being written. @type {Json} */
+  /**
+   * The text or thought that is being written.
+   * @type {Json}
+   */
   #open;
 
   /** @param {Dialect} dialect @param {Model} model */
@@ -52,7 +55,10 @@ export class Reply {
     this.#push("toolcall_end", { toolCall });
   }
 
-  /** Hosts compact by this figure: how full the context is. @param {number} used */
+  /**
+   * Hosts compact by this figure: how full the context is.
+   * @param {number} used
+   */
   occupy(used) {
     this.message.usage.totalTokens = this.message.usage.contextTokens = used;
   }
@@ -64,7 +70,12 @@ export class Reply {
    */
   count({ inputTokens = 0, outputTokens = 0, cachedReadTokens = 0, cachedWriteTokens = 0 }, cost) {
     const { usage } = this.message;
-    const counts = { input: inputTokens, output: outputTokens, cacheRead: cachedReadTokens, cacheWrite: cachedWriteTokens };
+    const counts = {
+      input: inputTokens,
+      output: outputTokens,
+      cacheRead: cachedReadTokens,
+      cacheWrite: cachedWriteTokens,
+    };
     let priced = 0;
     for (const [kind, count] of Object.entries(counts)) {
       const price = (count * this.model.cost[kind]) / 1e6;
@@ -77,7 +88,10 @@ export class Reply {
     const input = usage.input + usage.cacheRead;
     if (input + usage.cacheWrite > this.model.contextWindow) {
       const share = Math.max(0, 1 - usage.totalTokens / input);
-      const earlier = { input: Math.ceil(usage.input * share), cacheRead: Math.ceil(usage.cacheRead * share) };
+      const earlier = {
+        input: Math.ceil(usage.input * share),
+        cacheRead: Math.ceil(usage.cacheRead * share),
+      };
       usage.input -= earlier.input;
       usage.cacheRead -= earlier.cacheRead;
       this.dialect.addUsage(this.message, earlier);
@@ -89,7 +103,9 @@ export class Reply {
     this.pause();
     const message = Object.assign(this.message, { stopReason: reason, errorMessage });
     const failed = errorMessage !== undefined;
-    this.stream.push(failed ? { type: "error", reason, error: message } : { type: "done", reason, message });
+    this.stream.push(
+      failed ? { type: "error", reason, error: message } : { type: "done", reason, message },
+    );
     this.stream.end();
   }
 

@@ -11,7 +11,11 @@ const USUAL_CONTEXT = 256_000;
 /** @param {string} name */
 const pathOf = (name) => join(readSettings().state, `${name}.json`);
 
-/** Undefined for a file that is missing or damaged: all of them can be made again. @param {string} name @returns {Json} */
+/**
+ * Undefined for a file that is missing or damaged: all of them can be made again.
+ * @param {string} name
+ * @returns {Json}
+ */
 export function recall(name) {
   try {
     return JSON.parse(readFileSync(pathOf(name), "utf8"));
@@ -33,7 +37,12 @@ export function knownModels() {
   /** @type {ListedModel[]} */
   const listed = recall("models") ?? [];
   const sizes = recall("context-sizes") ?? {};
-  const fallback = { id: "default", name: "Antigravity's default", thinking_levels: [], context_size: null };
+  const fallback = {
+    id: "default",
+    name: "Antigravity's default",
+    thinking_levels: [],
+    context_size: null,
+  };
   return [...listed, fallback].map((model) => ({
     id: model.id,
     name: model.name,
@@ -46,7 +55,11 @@ export async function refreshModels() {
   remember("models", JSON.parse(await outputOf(launch(["models", "--json"]))));
 }
 
-/** Keep the size that the agent has reported, and say whether it is news. @param {string} id @param {number} size */
+/**
+ * Keep the size that the agent has reported, and say whether it is news.
+ * @param {string} id
+ * @param {number} size
+ */
 export function learnContextSize(id, size) {
   if (knownModels().some((model) => model.id === id && model.context === size)) return false;
   remember("context-sizes", { ...recall("context-sizes"), [id]: size });

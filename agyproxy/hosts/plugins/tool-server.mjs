@@ -11,7 +11,10 @@ import { json } from "node:stream/consumers";
 export const SERVER = "host";
 
 export class ToolServer {
-  /** By the secret that each session was given. @type {Map<string | undefined, Toolbox>} */
+  /**
+   * By the secret that each session was given.
+   * @type {Map<string | undefined, Toolbox>}
+   */
   #toolboxes = new Map();
   #http = createServer((request, response) => {
     this.#serve(request, response).catch(() => response.destroy());
@@ -22,7 +25,10 @@ export class ToolServer {
     this.#http.on("connection", (socket) => socket.unref()).unref();
   }
 
-  /** The entry of `mcpServers` that leads to these tools. @param {Toolbox} toolbox */
+  /**
+   * The entry of `mcpServers` that leads to these tools.
+   * @param {Toolbox} toolbox
+   */
   async offer(toolbox) {
     await this.#listening;
     const known = [...this.#toolboxes].find(([, each]) => each === toolbox);
@@ -35,7 +41,8 @@ export class ToolServer {
 
   /** @param {Toolbox} toolbox */
   withdraw(toolbox) {
-    for (const [secret, each] of this.#toolboxes) if (each === toolbox) this.#toolboxes.delete(secret);
+    for (const [secret, each] of this.#toolboxes)
+      if (each === toolbox) this.#toolboxes.delete(secret);
   }
 
   /** @param {IncomingMessage} request @param {ServerResponse} response */

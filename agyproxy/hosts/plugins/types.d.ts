@@ -103,7 +103,11 @@ export interface Stream {
 }
 
 export interface Ui {
-  select(title: string, options: string[], more?: { signal?: AbortSignal }): Promise<string | undefined>;
+  select(
+    title: string,
+    options: string[],
+    more?: { signal?: AbortSignal },
+  ): Promise<string | undefined>;
   confirm(title: string, message: string): Promise<boolean>;
   notify(message: string, level?: string): void;
 }
