@@ -52,14 +52,15 @@ class Proxy:
         self.middleware = in_order(given)
         self.view = View(preferences or Preferences())
         needed = dict.fromkeys(stage for each in self.middleware for stage in each.needs)
+        placed = [stage() for stage in needed if Place.EDITOR < stage.place < Place.AGENT]
         chain = [
             EditorEnd(self._activate),
             CommandList(),
             EditorSettings(),
             *(stage() for stage in needed if stage.place == Place.EDITOR),
-            *self.middleware,
+            *in_order([*self.middleware, *placed]),
             AgentSettings(),
-            *(stage() for stage in needed if stage.place != Place.EDITOR),
+            *(stage() for stage in needed if stage.place == Place.AGENT),
             AgentEnd(),
         ]
         self._protocol = BurstingAcp(self.view)
