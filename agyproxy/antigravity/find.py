@@ -16,8 +16,8 @@ from agyproxy import paths
 from agyproxy.antigravity.machine import Machine, is_executable
 from agyproxy.antigravity.versions import find_version, version_key
 
-#: The managed ACP server, or the `agy` command line.
-Kind = Literal["kernel", "agy"]
+#: The managed ACP server, the `agy` command line, or the engine in Google's open-source package.
+Kind = Literal["kernel", "agy", "engine"]
 
 OURS = "agyproxy"
 
@@ -42,6 +42,8 @@ class Program:
 def file_name(kind: Kind, machine: Machine) -> str:
     if kind == "agy":
         return machine.executable("agy")
+    if kind == "engine":
+        return machine.executable("localharness")
     return "agy_acp_server.exe" if machine.windows else "agy_acp_server.par"
 
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import attrs
 
 from agyproxy.antigravity import find
-from agyproxy.antigravity.channels import cli, kernel, stream_json
+from agyproxy.antigravity.channels import cli, engine, kernel, stream_json
 from agyproxy.antigravity.find import Kind, Program
 from agyproxy.antigravity.machine import Machine, is_executable
 from agyproxy.errors import UserError, unknown
 from agyproxy.transports.launch import Launch
 
-BY_NAME = {each.name: each for each in (kernel.CHANNEL, cli.CHANNEL, stream_json.CHANNEL)}
+BY_NAME = {each.CHANNEL.name: each.CHANNEL for each in (kernel, cli, stream_json, engine)}
 CHANNELS = ("auto", *BY_NAME)
 
 
@@ -46,7 +46,8 @@ def choose(channel: str, binary_path: Path | None, environ: Mapping[str, str]) -
 def select(channel: str, binary_path: Path | None, machine: Machine) -> Selection:
     """`auto` takes an explicit path, else the newest kernel, else `agy acp`.
 
-    It never takes stream-json, which runs a workspace's hooks unasked.
+    It never takes stream-json, which runs a workspace's hooks unasked, nor the engine, which
+    bills a key.
     """
     if channel not in CHANNELS:
         raise unknown("channel", channel, CHANNELS)
@@ -62,11 +63,13 @@ def _named(
 ) -> Program | None:
     if binary_path is None:
         agy = machine.environ.get("AGYPROXY_AGY_PATH")
-        if not agy or needed == "kernel":
+        if not agy or needed not in (None, "agy"):
             return None
         return Program("agy", _checked(Path(agy), machine), "AGYPROXY_AGY_PATH")
     file = _checked(binary_path, machine)
     kind = _kind_by_name(file)
+    if kind == "engine" and needed is None:
+        raise UserError(f"{file} is the engine. To use it, add `--channel engine`.")
     needed = needed or kind or "kernel"
     if kind not in (None, needed):
         raise UserError(
@@ -77,10 +80,8 @@ def _named(
 
 
 def _kind_by_name(file: Path) -> Kind | None:
-    name = file.stem.lower()
-    if name in ("agy", "antigravity"):
-        return "agy"
-    return "kernel" if name == "agy_acp_server" else None
+    kinds: dict[str, Kind] = {"agy": "agy", "antigravity": "agy", "agy_acp_server": "kernel"}
+    return "engine" if file.stem.lower() == "localharness" else kinds.get(file.stem.lower())
 
 
 def _checked(path: Path, machine: Machine) -> Path:
@@ -105,14 +106,21 @@ def _installed(needed: Kind | None, machine: Machine) -> Program:
             return kernels[0]
     if needed in (None, "agy") and (agys := find.agys(machine)):
         return agys[0]
+    if needed == "engine":
+        from agyproxy.antigravity.channels.engine import package
+
+        if program := package.installed(machine):
+            return program
     missing, command = {
+        "engine": (f"Google's engine {engine.VERSION}", "agyproxy setup --channel engine"),
         None: ("Google's Antigravity server", "agyproxy setup"),
         "kernel": ("Google's Antigravity server", "agyproxy kernel install"),
         "agy": ("Google's `agy` program", "agyproxy kernel install --agy"),
     }[needed]
+    other = " For an API key or a local model, run `agyproxy setup --channel engine`."
     raise NotInstalledError(
         f"{missing} is not installed. Run `{command}` in a terminal, "
-        "or name a copy with --binary-path."
+        f"or name a copy with --binary-path.{'' if needed else other}"
     )
 
 

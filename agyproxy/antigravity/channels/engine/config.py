@@ -1,0 +1,197 @@
+"""What an engine is told at its start. It takes no changes later."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import attrs
+
+from agyproxy.antigravity.channels.engine.api import Model
+from agyproxy.antigravity.channels.engine.options import Options
+from agyproxy.antigravity.channels.engine.permissions import Gate
+from agyproxy.antigravity.home import gemini_home
+from agyproxy.bus import JSON
+
+#: The full instructions and tools take about 16,000 tokens, and the light ones about 5,000.
+_SMALL_CONTEXT = 64_000
+_LEAST_THRESHOLD = 8_000
+#: Where the engine itself compacts.
+_MOST_THRESHOLD = 256_000
+#: By default the engine kills every command after ten minutes, a dev server too.
+_COMMAND_MS = 30 * 24 * 3600 * 1000
+_MCP_OUTPUT_BYTES = 2**20
+
+#: The engine's switch for each of its tools, by the name that its policy uses.
+_SWITCHES = {
+    "list_directory": "listDir",
+    "find_file": "find",
+    "search_directory": "grepSearch",
+    "invoke_subagent": "subagents",
+}
+_WEB_SWITCHES = {"search_web": "searchWeb", "read_url_content": "readUrlContent"}
+
+
+def _tool(name: str, description: str, required: int, **properties: str | JSON) -> JSON:
+    """The first `required` properties are required. A text is a type and a description."""
+    typed = {
+        key: dict(zip(("type", "description"), value.split(": ", 1), strict=False))
+        if isinstance(value, str)
+        else value
+        for key, value in properties.items()
+    }
+    schema = {"type": "object", "properties": typed, "required": list(typed)[:required]}
+    return {"name": name, "description": description, "parametersJsonSchema": json.dumps(schema)}
+
+
+_QUESTION = {
+    "question": {"type": "string"},
+    "options": {"type": "array", "items": {"type": "string"}},
+    "is_multi_select": {"type": "boolean"},
+}
+#: The tools that we carry out, under the names and arguments that the model knows from the engine.
+#: The engine's own `manage_task` can type into a running command, and no policy is asked.
+OWN_TOOLS = {
+    "view_file": _tool(
+        "view_file",
+        "Read up to 800 lines of a text file, or look at an image or a PDF.",
+        1,
+        AbsolutePath="string",
+        StartLine="integer: From 1",
+        EndLine="integer",
+        ContentOffset="integer: Where to go on when very long lines were cut",
+    ),
+    "create_file": _tool(
+        "write_to_file",
+        "Write a whole file, and create its folders. To change a part, use replace_file_content.",
+        2,
+        TargetFile="string: An absolute path",
+        CodeContent="string",
+        Overwrite="boolean: Needed if the file exists",
+        Append="boolean",
+    ),
+    "edit_file": _tool(
+        "replace_file_content",
+        "Replace a piece of text in a file.",
+        3,
+        TargetFile="string: An absolute path",
+        TargetContent="string: The exact text, with its indentation and without line numbers",
+        ReplacementContent="string",
+        StartLine="integer: With EndLine, where to look if the text occurs more than once",
+        EndLine="integer",
+        AllowMultiple="boolean: Replace every occurrence",
+    ),
+    "ask_question": _tool(
+        "ask_question",
+        "Ask the user to choose. They can always give an answer of their own, too.",
+        1,
+        questions={"type": "array", "items": {"type": "object", "properties": _QUESTION}},
+    ),
+    "manage_task": _tool(
+        "manage_task",
+        "List the background commands, get the output of one, or stop it. They take no input.",
+        1,
+        Action={"type": "string", "enum": ["list", "status", "kill"]},
+        TaskId="string",
+    ),
+}
+
+
+@attrs.frozen
+class Plan:
+    """All that needs a new engine when it changes."""
+
+    model: Model
+    level: str | None
+    mcp_servers: Sequence[JSON]
+    #: Whether files are read through the editor.
+    buffers: bool
+    #: Compact at this many tokens, in place of the usual share of the context.
+    compact_at: int | None = None
+
+
+def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> JSON:
+    record, light = gate.record, plan.model.context < _SMALL_CONTEXT
+    switches = {} if light else _SWITCHES | ({} if options.api == "openai" else _WEB_SWITCHES)
+    switches |= {} if plan.buffers else {"view_file": "viewFile"}
+    own = [name for name in OWN_TOOLS if name not in switches]
+    tools: JSON = {switch: {"enabled": gate.offers(name)} for name, switch in switches.items()}
+    tools["runCommand"] = {
+        "enabled": gate.offers("run_command"),
+        "enableDaemonCommands": True,
+        "enableSandbox": options.sandbox,
+        "maxTimeoutMs": _COMMAND_MS,
+    }
+    ask = {"tool": "*", "name": "ask", "ruleId": "ask", "isDynamic": True}
+    usual = min(max(plan.model.context * 3 // 4, _LEAST_THRESHOLD), _MOST_THRESHOLD)
+    config = {
+        "cascadeId": record.id,
+        "sessionContinuationMode": "CREATE_OR_RESUME",
+        "appDataDir": str(record.app_data()),
+        "workspaces": [
+            {"filesystemWorkspace": {"directory": Path(folder).as_posix()}}
+            for folder in gate.workspaces
+        ],
+        "models": [_model(plan, options, relay_url)],
+        "agentBehavior": "AGENT_BEHAVIOR_MINIMAL" if light else "AGENT_BEHAVIOR_INTERACTIVE",
+        "harnessSideTools": tools,
+        "tools": [OWN_TOOLS[name] for name in own if gate.offers(name)],
+        # A hook can be shown the arguments of another call; a policy gets the true ones.
+        "policyConfig": {"rules": [ask | {"decision": "POLICY_DECISION_ASK_USER"}]},
+        "mcpServers": [_mcp_server(each, record.cap) for each in plan.mcp_servers],
+        "mcpMaxOutputBytes": _MCP_OUTPUT_BYTES,
+        "compactionConfig": {"tokenThreshold": plan.compact_at or usual},
+        "retryConfig": {"apiRetry": {"maxRetries": 1}, "modelOutputRetry": {"maxRetries": 3}},
+    }
+    if record.cap is None:
+        config["rulesConfig"] = {"filenames": ["AGENTS.md", "GEMINI.md"]}
+        config["skillsPaths"] = list(gate.readable)
+    return config
+
+
+def skill_folders(workspaces: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """A workspace's link can't lead outside it, since what is in these is read unasked."""
+    folders = [gemini_home(env) / "config/skills", Path(os.path.expanduser("~/.agents/skills"))]
+    for root in map(Path, map(os.path.realpath, workspaces)):
+        inside = [Path(os.path.realpath(root / name / "skills")) for name in (".agents", ".gemini")]
+        folders[:0] = [folder for folder in inside if folder.is_relative_to(root)]
+    return [str(folder) for folder in folders if os.path.isdir(folder)]
+
+
+def _model(plan: Plan, options: Options, relay_url: str) -> JSON:
+    endpoint: JSON = {"baseUrl": relay_url}
+    if options.api != "openai":
+        # Without a key of its own, the engine would look for the user's Google credentials.
+        endpoint["apiKey"] = "relay"
+        endpoint["options"] = {"thinkingLevel": plan.level} if plan.level else {}
+    kind = {"gemini": "geminiApiEndpoint", "vertex": "vertexEndpoint", "openai": "gemmaEndpoint"}
+    return {"name": plan.model.id, "types": ["MODEL_TYPE_TEXT"], kind[options.api]: endpoint}
+
+
+def is_usable(server: JSON) -> bool:
+    """Whether the engine takes this entry of `mcpServers`. One that it doesn't would end it."""
+    try:
+        _mcp_server(server, None)
+    except (KeyError, TypeError):
+        return False
+    return server.get("type") in (None, "stdio", "http")
+
+
+def _mcp_server(server: JSON, cap: Sequence[str] | None) -> JSON:
+    def pairs(key: str) -> dict[str, str]:
+        return {str(each["name"]): str(each["value"]) for each in server.get(key) or ()}
+
+    config: JSON = {"name": (name := str(server["name"])), "forceAllToolsEager": True}
+    if server.get("type") == "http":
+        config["http"] = {"url": str(server["url"]), "headers": pairs("headers")}
+    else:
+        arguments = list(map(str, server.get("args") or ()))
+        config["stdio"] = {
+            "command": str(server["command"]),
+            "args": arguments,
+            "env": pairs("env"),
+        }
+    if cap is not None and f"{name}/*" not in cap:
+        listed = (each.partition("/") for each in cap)
+        config["enabledTools"] = [tool for owner, _, tool in listed if owner == name]
+    return config

@@ -1,0 +1,91 @@
+"""The little that the relay must know of the two streaming formats. No I/O."""
+
+from typing import Any, Literal
+
+import attrs
+
+from agyproxy.acp.parts import dig
+from agyproxy.bus import JSON
+
+Finish = Literal["stop", "length", "blocked", "other"]
+
+
+@attrs.frozen
+class Piece:
+    """What one event of a reply holds."""
+
+    text: bool
+    call: bool
+    finish: Finish | None
+    #: The server's own word for `finish`.
+    reason: str = ""
+
+
+def _first(items: object) -> Any:
+    return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
+
+
+class Gemini:
+    last_line = b""
+    _FINISHES: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "length"}  # noqa: RUF012
+    _BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
+
+    def offers_tools(self, request: JSON) -> bool:
+        return dig(request, "toolConfig", "functionCallingConfig", "mode") != "NONE"
+
+    def adapt(self, request: JSON, level: str | None) -> None:
+        """The engine sets the thinking level itself."""
+
+    def read(self, event: JSON) -> Piece:
+        candidate = _first(event.get("candidates"))
+        parts = dig(candidate, "content", "parts") or []
+        blocked = dig(event, "promptFeedback", "blockReason")
+        reason = str(blocked or candidate.get("finishReason") or "")
+        finish = "blocked" if blocked or reason in self._BLOCKS else self._FINISHES.get(reason)
+        return Piece(
+            any(dig(part, "text") and not dig(part, "thought") for part in parts),
+            any(dig(part, "functionCall") for part in parts),
+            finish or ("other" if reason else None),
+            reason,
+        )
+
+    def finish_normally(self, event: JSON) -> None:
+        _first(event["candidates"])["finishReason"] = "STOP"
+
+    def ending(self) -> JSON:
+        content = {"role": "model", "parts": [{"text": " "}]}
+        return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+
+
+class OpenAi:
+    last_line = b"data: [DONE]\n\n"
+    _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "blocked"}  # noqa: RUF012
+
+    def offers_tools(self, request: JSON) -> bool:
+        return request.get("tool_choice") != "none"
+
+    def adapt(self, request: JSON, level: str | None) -> None:
+        # The engine asks for 65,535 tokens, and a server refuses more than its model can give.
+        request.pop("max_completion_tokens", None)
+        if level:
+            request["reasoning_effort"] = level
+
+    def read(self, event: JSON) -> Piece:
+        choice = _first(event.get("choices"))
+        reason = str(choice.get("finish_reason") or "")
+        # Servers name thoughts in two ways, and the engine knows one.
+        if thought := dig(choice, "delta", "reasoning_content"):
+            choice["delta"]["reasoning"] = thought
+        return Piece(
+            bool(dig(choice, "delta", "content")),
+            bool(dig(choice, "delta", "tool_calls")),
+            self._FINISHES.get(reason, "stop") if reason else None,
+            reason,
+        )
+
+    def finish_normally(self, event: JSON) -> None:
+        _first(event["choices"])["finish_reason"] = "stop"
+
+    def ending(self) -> JSON:
+        choice = {"index": 0, "delta": {"content": " "}, "finish_reason": "stop"}
+        return {"object": "chat.completion.chunk", "choices": [choice]}

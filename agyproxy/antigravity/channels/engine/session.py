@@ -1,0 +1,280 @@
+"""One session's prompts, over as many engines as its changes and failures call for."""
+
+import base64
+import contextlib
+import uuid
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from agyproxy.acp.error_kinds import ErrorKind
+from agyproxy.acp.notes import as_note, without_notes
+from agyproxy.acp.parts import AvailableCommand
+from agyproxy.acp.requests import OpenSession, Prompt, PromptResult
+from agyproxy.acp.updates import AgentMessageChunk, Notice, Update
+from agyproxy.antigravity.channels.engine.calls import Stage
+from agyproxy.antigravity.channels.engine.config import Plan, is_usable, skill_folders
+from agyproxy.antigravity.channels.engine.permissions import Gate
+from agyproxy.antigravity.channels.engine.relay import EMPTY
+from agyproxy.antigravity.channels.engine.run import Run, Turn
+from agyproxy.antigravity.channels.engine.store import Journal, Record
+from agyproxy.antigravity.channels.engine.tools import Editor
+from agyproxy.antigravity.channels.own_agent.prompts import read_block
+from agyproxy.antigravity.channels.own_agent.server import save
+from agyproxy.antigravity.conversation.titles import title_of
+from agyproxy.antigravity.failures import Failure
+from agyproxy.antigravity.tool_filter import ToolFilter
+from agyproxy.bus import INVALID_PARAMS, JSON, RpcError
+
+if TYPE_CHECKING:
+    from agyproxy.antigravity.channels.engine.server import Server
+
+COMMANDS = (
+    AvailableCommand(name="compact", description="Replace the conversation with a summary"),
+    AvailableCommand(name="tasks", description="List the background commands"),
+    AvailableCommand(
+        name="stop", description="Stop a background command, or all", input={"hint": "number"}
+    ),
+)
+
+#: Editors give up on a cancel after two seconds.
+_SECONDS_TO_CANCEL = 1.5
+_PLAN_ON = "Plan mode is on. Nothing can be written or run. Read what you need, and give a plan."
+_PLAN_OFF = "Plan mode is off. You may edit files and run commands again."
+
+
+class Session:
+    def __init__(
+        self, host: "Server", record: Record, opened_by: OpenSession, tools: ToolFilter
+    ) -> None:
+        self.record = record
+        self._host = host
+        folders = [record.cwd, *opened_by.additional_directories]
+        skills = skill_folders(folders, host.launch.env)
+        self.gate = Gate(record, host.request, folders, skills, tools, host.api.options.sandbox)
+        stage = Stage(record.id, record.cwd, self._show)
+        self._editor = Editor(host.greeting, host.request, stage, self._say, self._tell)
+        self._journal = Journal(record)
+        self._mcp_servers = list(opened_by.mcp_servers)
+        if record.cap is not None:
+            capped = {each.partition("/")[0] for each in record.cap}
+            self._mcp_servers = [each for each in self._mcp_servers if each.get("name") in capped]
+        self._run: Run | None = None
+        self._starting = trio.StrictFIFOLock()
+        self._prompts: set[trio.CancelScope] = set()
+
+    async def prompt(self, request: Prompt) -> PromptResult:
+        own = {"compact": self._compact, "tasks": self._tasks, "stop": self._stop_tasks}
+        try:
+            with trio.CancelScope() as scope:
+                self._prompts.add(scope)
+                return await own.get(request.command or "", self._turn)(request)
+            with trio.move_on_after(_SECONDS_TO_CANCEL):
+                if self._run and self._run.turn:
+                    await self._run.turn.over.wait()
+            return PromptResult(stop_reason="cancelled")
+        except trio.Cancelled:  # The request was withdrawn.
+            if self._run and self._prompts == {scope}:
+                self._run.stop()
+            raise
+        finally:
+            self._prompts.remove(scope)
+            self._write()
+
+    def cancel(self) -> None:
+        for scope in self._prompts:
+            scope.cancel()
+        if self._run:
+            self._run.stop()
+
+    async def start(self) -> None:
+        """Start its engine now. A prompt does that by itself."""
+        async with self._starting:
+            await self._ready(self._plan())
+
+    async def close(self) -> None:
+        self.cancel()
+        async with self._starting:
+            await self._end_run()
+        self._journal.write()
+
+    async def _turn(self, request: Prompt) -> PromptResult:
+        parts = _parts(request)
+        self._note(request)
+        while True:
+            async with self._starting:
+                run = await self._ready(self._plan())
+                turn = run.send([*parts, *self._mode_note()])
+            await turn.over.wait()
+            # The model was not reached, so nothing is done twice.
+            if run.relay.answered or not self._drop_failed_server(run, turn.failure):
+                break
+        if turn.stopped:
+            return PromptResult(stop_reason="cancelled")
+        if turn.failure:
+            await self._forget_if_refused(run, turn, parts)
+            raise self._error(turn.failure)
+        usage, turn.usage = turn.usage, type(turn.usage)()
+        counts = {key: usage[key] for key in ("inputTokens", "outputTokens", "totalTokens", *usage)}
+        reason = "max_tokens" if run.relay.cut_off else "end_turn"
+        return PromptResult(stop_reason=reason, usage=counts if usage else None)
+
+    def _plan(self) -> Plan:
+        for server in [each for each in self._mcp_servers if not is_usable(each)]:
+            self._drop_server(server, "its entry is incomplete, or neither stdio nor HTTP")
+        model = self._host.model(self.record.model)
+        level = self.record.level if self.record.level in model.levels else None
+        buffers = self._host.greeting.supports("fs", "readTextFile")
+        return Plan(model, level, tuple(self._mcp_servers), buffers)
+
+    async def _ready(self, plan: Plan) -> Run:
+        """An engine that can take a prompt. A change of plan waits for the end of the turn."""
+        run = self._run
+        if run and run.turn and (run.turn.stopped or run.relay.paused):
+            await run.turn.over.wait()
+        if not run or run.ending.is_set() or (run.plan != plan and not run.turn):
+            await self._end_run()
+            run = self._run = Run(plan, self._host.api, self._editor, self.gate, self._host.room)
+            self._host.start_soon(run.live, self._host.launch)
+        await run.started.wait()
+        if run.error:
+            raise run.error
+        return run
+
+    async def _end_run(self) -> None:
+        if self._run:
+            self._run.end()
+            await self._run.over.wait()
+
+    def _mode_note(self) -> list[JSON]:
+        record = self.record
+        before, record.told_mode = record.told_mode, record.mode
+        if record.mode == "plan":
+            return [{"text": as_note(_PLAN_ON)}]
+        return [{"text": as_note(_PLAN_OFF)}] if before == "plan" else []
+
+    def _drop_failed_server(self, run: Run, failure: Failure | None) -> bool:
+        """One MCP server that doesn't start fails the engine's whole turn."""
+        for server in run.plan.mcp_servers:
+            if failure and f"MCP load failed for {server['name']}:" in failure.text:
+                if server in self._mcp_servers:
+                    self._drop_server(server, "it did not start")
+                return True
+        return False
+
+    def _drop_server(self, server: JSON, why: str) -> None:
+        self._mcp_servers.remove(server)
+        self._tell(f"Going on without the MCP server {server.get('name')}: {why}.", "warning")
+
+    async def _forget_if_refused(self, run: Run, turn: Turn, parts: list[JSON]) -> None:
+        """A prompt that the model can't take would fail every later one, too."""
+        assert turn.failure
+        attached = any("media" in part for part in parts) and turn.failure.code in (400, 422, 500)
+        unfit = turn.failure.kind in (ErrorKind.ATTACHMENT, ErrorKind.INPUT_TOO_LONG)
+        if (attached or unfit) and not run.relay.answered and turn.prompts == 1:
+            async with self._starting:
+                if self._run is run and not run.turn:
+                    await self._end_run()
+                    await trio.to_thread.run_sync(self.record.forget_last_prompt)
+
+    def _error(self, failure: Failure) -> RpcError:
+        if failure is EMPTY:
+            message = (
+                "The model gave no answer, even when asked again. Try again, or choose another."
+            )
+            return RpcError(message, data={"kind": ErrorKind.EMPTY_TURN})
+        return self._host.api.error(failure)
+
+    async def _compact(self, request: Prompt) -> PromptResult:
+        """The engine has no request for this. It compacts when a prompt finds it over its limit."""
+        async with self._starting:
+            if self._run and (self._run.turn or self._background()):
+                raise RpcError("Compacting restarts the engine. Let its work end, or use /stop.")
+            if not self.record.database.exists():
+                return self._reply("There is nothing to compact yet.")
+            try:
+                run = await self._ready(attrs.evolve(self._plan(), compact_at=self._limit()))
+                turn = run.send([{"text": as_note("The user has asked for a summary.")}])
+                run.relay.pause()
+                await turn.over.wait()
+            finally:
+                if self._run:
+                    self._run.end()
+        if turn.failure and not turn.compacted:
+            raise self._error(turn.failure)
+        short = "The conversation is too short to compact."
+        return self._reply("The conversation was compacted." if turn.compacted else short)
+
+    def _limit(self) -> int:
+        return 1
+
+    def _background(self) -> Any:
+        tools = self._run and self._run.tools
+        return tools.commands.background if tools else []
+
+    async def _tasks(self, request: Prompt) -> PromptResult:
+        lines = [f"- {each.number}: `{each}`" for each in self._background()]
+        hint = ["", "Stop one with `/stop NUMBER`, or all with `/stop`."]
+        return self._reply("\n".join([*lines, *hint]) if lines else "No background command runs.")
+
+    async def _stop_tasks(self, request: Prompt) -> PromptResult:
+        numbers = request.text.split()[1:]
+        chosen = [e for e in self._background() if not numbers or str(e.number) in numbers]
+        if not (chosen and self._run and self._run.tools):
+            return self._reply("No such background command runs. `/tasks` lists them.")
+        if not self._run.turn:
+            self._run.relay.pause()  # Or the end of the command would wake the model.
+        await self._run.tools.commands.stop(chosen)
+        return self._reply("\n".join(f"Stopped `{each}`." for each in chosen))
+
+    def _reply(self, text: str) -> PromptResult:
+        self._host.show(self._message(text))
+        return PromptResult(stop_reason="end_turn")
+
+    def _message(self, text: str) -> AgentMessageChunk:
+        return AgentMessageChunk(session_id=self.record.id, text=text, message_id=uuid.uuid4().hex)
+
+    def _note(self, request: Prompt) -> None:
+        record, id = self.record, uuid.uuid4().hex
+        if not record.title:
+            record.title = title_of(request.text) or "Attachment"
+            save(record)
+            named = {"sessionUpdate": "session_info_update", "title": record.title}
+            self._host.show(Update.from_json(named, session_id=record.id))
+        for block in request.prompt:
+            if block.text is None or without_notes(block.text):
+                chunk = {"sessionUpdate": "user_message_chunk", "messageId": id}
+                chunk["content"] = block.to_json()
+                self._journal.add(Update.from_json(chunk, session_id=record.id))
+        self._journal.write()
+
+    def _show(self, update: Update, passing: bool) -> None:
+        self._host.show(update)
+        if not passing:
+            self._journal.add(update)
+
+    def _say(self, text: str) -> None:
+        self._show(self._message(text), False)
+
+    def _tell(self, text: str, severity: str) -> None:
+        self._host.show(Notice(session_id=self.record.id, severity=severity, title=text))
+
+    def _write(self) -> None:
+        self._journal.write()
+        with contextlib.suppress(OSError):  # The journal has logged it.
+            if self.record.folder.exists():
+                self.record.save()
+
+
+def _parts(request: Prompt) -> list[JSON]:
+    parts: list[JSON] = []
+    for part in map(read_block, request.prompt):
+        if not isinstance(part, str):
+            data = base64.b64encode(part.content).decode()
+            parts.append({"media": {"mimeType": part.mime_type, "data": data}})
+        elif part:
+            parts.append({"text": part.encode(errors="replace").decode()})
+    if not any(part.get("text", "media").strip() for part in parts):
+        raise RpcError("The prompt is empty.", code=INVALID_PARAMS)
+    return parts

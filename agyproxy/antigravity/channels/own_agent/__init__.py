@@ -1,0 +1,1 @@
+"""What the channels share whose ACP agent is agyproxy's own."""

@@ -1,0 +1,1 @@
+"""The engine channel, on Google's real engine and a scripted model."""
