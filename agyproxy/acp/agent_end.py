@@ -1,5 +1,7 @@
 """The last stage of every chain: it keeps the shared view up to date with the agent."""
 
+from typing import Any
+
 import attrs
 import trio
 
@@ -9,6 +11,7 @@ from agyproxy.acp.parts import ToolCallFields
 from agyproxy.acp.requests import (
     Cancel,
     CloseSession,
+    CreateTerminal,
     DeleteSession,
     Done,
     Initialize,
@@ -19,6 +22,7 @@ from agyproxy.acp.requests import (
     Prompt,
     PromptResult,
     RequestPermission,
+    WriteTextFile,
 )
 from agyproxy.acp.updates import (
     AgentMessageChunk,
@@ -29,7 +33,7 @@ from agyproxy.acp.updates import (
     Update,
 )
 from agyproxy.acp.view import Session
-from agyproxy.bus import Forward, on
+from agyproxy.bus import REQUEST_CANCELLED, Forward, RpcError, on
 
 _TOOL_FIELDS = [field.name for field in attrs.fields(ToolCallFields) if field.eq]
 #: An agent that never closes its tool calls must not fill our memory.
@@ -39,6 +43,16 @@ _MAX_OPEN_TOOL_CALLS = 1000
 class AgentEnd(CoreStage):
     def __init__(self) -> None:
         self._opening = 0
+
+    async def start(self) -> None:
+        self.clock._after_pause.append(self._excuse_silence)
+
+    def _excuse_silence(self, seconds: float) -> None:
+        now, attempts = trio.current_time(), self.view.attempts
+        for attempt in attempts:
+            attempt.heard_at = min(attempt.heard_at + seconds, now)
+        for turn in {attempt.turn for attempt in attempts}:
+            turn.heard_at = min(turn.heard_at + seconds, now)
 
     def agent_gone(self) -> None:
         """Nothing that the dead agent was running will finish."""
@@ -75,6 +89,8 @@ class AgentEnd(CoreStage):
                 session.tool_calls = {}
             # An attempt that a turn still waits for stays, so that a cancel can reach it.
             session._settle(*(each for each in session.attempts if each.abandoned))
+            if closed := self.view._closed.get(session.id):
+                self.view._settle(closed, *closed.attempts)
             return result
         finally:
             self._opening -= 1
@@ -102,7 +118,7 @@ class AgentEnd(CoreStage):
             return await forward(request)
         finally:
             attempt._end()
-            forward.when_settled(lambda: session._settle(attempt))
+            forward.when_settled(lambda: self.view._settle(session, attempt))
             if attempt in session.attempts:
                 attempt.abandoned = True
                 if not attempt.cancelled:
@@ -119,21 +135,32 @@ class AgentEnd(CoreStage):
     async def permission(
         self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
     ) -> PermissionResult:
-        attempt = self.session(request).attempt
+        result, attempt = PermissionResult.cancelled(), self.session(request).attempt
+        if self._was_stopped(request.session_id):
+            return result
         if attempt is None:
             return await forward(request)
-        result = PermissionResult.cancelled()
-        # The editor knows nothing of a stop, so it would leave the dialog open.
-        if not (attempt.stopped or attempt.abandoned):
-            with trio.CancelScope() as scope:
-                attempt._dialogs[scope] = request
-                try:
-                    result = await forward(request)
-                finally:
-                    del attempt._dialogs[scope]
-                    attempt.heard_at = trio.current_time()
-                    attempt.denied |= not request.allowed_by(result)
+        with trio.CancelScope() as scope:
+            attempt._dialogs[scope] = request
+            try:
+                result = await forward(request)
+            finally:
+                del attempt._dialogs[scope]
+                attempt.heard_at = trio.current_time()
+                attempt.denied |= not request.allowed_by(result)
         return result
+
+    @on
+    async def act(self, request: WriteTextFile | CreateTerminal, forward: Forward[Any, Any]) -> Any:
+        if self._was_stopped(request.session_id):
+            raise RpcError("This turn was stopped.", code=REQUEST_CANCELLED)
+        return await forward(request)
+
+    def _was_stopped(self, session_id: str) -> bool:
+        """Whether the agent works on although, for the editor, that work is over or unknown."""
+        if attempt := self.session(session_id).attempt:
+            return bool(attempt.stopped or attempt.abandoned)
+        return session_id in self.view._closed
 
     @on
     def note_update(self, update: Update) -> None:

@@ -9,6 +9,7 @@ import trio
 from agyproxy import bus
 from agyproxy.acp.requests import Prompt, RequestPermission
 from agyproxy.acp.state import Cancellable
+from agyproxy.bus.timers import Clock
 
 if TYPE_CHECKING:
     from agyproxy.acp.middleware import Middleware
@@ -38,6 +39,7 @@ class Attempt(Cancellable):
     request: Prompt
     sent: bool = False
     #: The Trio time at which it was sent, or of the agent's last update or the user's last answer.
+    #: A pause of `clock` moves it forward, like a deadline.
     heard_at: float = 0.0
     #: Whether the agent has sent reply text other than white space.
     replied: bool = False
@@ -122,6 +124,10 @@ class Attempt(Cancellable):
             with trio.CancelScope(shield=True):
                 for finished in list(self._tasks.values()):
                     await finished.wait()
+
+    @property
+    def _clock(self) -> Clock:
+        return self.turn._clock
 
     def _withdraw_dialogs(self) -> None:
         for scope in self._dialogs:

@@ -147,9 +147,14 @@ class Middleware(bus.Middleware):
         """Stop the agent, and return when its processes are gone. The next request starts it.
 
         Requests in flight get `patience` seconds to end. Those that don't fail with "The agent was
-        restarted: `reason`." If the agent ends meanwhile, its successor is left alone.
+        restarted: `reason`." With `math.inf`, turns get as long as they take, unless the agent
+        freezes. If the agent ends meanwhile, its successor is left alone.
         """
         await self._supervisor.restart(reason, patience)
+
+    async def agent_is_frozen(self, seconds: float) -> bool:
+        """Whether the agent says nothing at all for `seconds` after a ping."""
+        return await self._supervisor.frozen(seconds)
 
     def restart_first(self, reason: str) -> bus.RpcError:
         """The error to raise, on the agent's side of recovery, if a request needs a new agent.

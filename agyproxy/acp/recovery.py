@@ -23,7 +23,7 @@ from agyproxy.acp.requests import (
     PromptResult,
 )
 from agyproxy.acp.restore import Restorer
-from agyproxy.acp.supervisor import AgentRun, Exit
+from agyproxy.acp.supervisor import SECONDS_TO_ANSWER_PING, AgentRun, Exit
 from agyproxy.acp.turns import current_turn
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, Notice, Update
 from agyproxy.acp.view import Session
@@ -241,12 +241,16 @@ class Recovery(Middleware):
             self._greeted = run
 
     async def _in_time(self, what: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
-        with trio.move_on_after(self.options.start_timeout):
+        with self.clock.move_on_after(self.options.start_timeout):
             return await work()
         message = f"The agent did not {what} within {self.options.start_timeout:g} s."
         if what == "start":
             self._crashes.add(message)
             await self._supervisor.stop(message)
+        elif await self.agent_is_frozen(min(SECONDS_TO_ANSWER_PING, self.options.start_timeout)):
+            self._crashes.add(message)
+            await self._supervisor.stop("The agent was restarted: it had frozen.")
+            raise self.restart_first("it has frozen")
         raise RpcError(message, data={"kind": ErrorKind.TIMEOUT})
 
     async def _restore(self, session: Session) -> None:

@@ -1,11 +1,14 @@
 """What sessions, turns and attempts have in common."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import attrs
 import trio
+
+from agyproxy.bus.timers import Clock
 
 _State = TypeVar("_State")
 
@@ -33,13 +36,17 @@ class Cancellable(Stateful):
     def cancelled(self) -> bool:
         return self._cancelled
 
+    @property
+    def _clock(self) -> Clock:
+        raise NotImplementedError
+
     @contextlib.contextmanager
     def until_cancelled(self, grace: float = 0) -> Iterator[trio.CancelScope]:
-        """A cancel scope that fires `grace` seconds after `cancelled` becomes true."""
+        """A cancel scope that fires `grace` seconds of `clock` after `cancelled` becomes true."""
         with trio.CancelScope() as scope:
             self._scopes[scope] = grace
             if self._cancelled:
-                scope.relative_deadline = grace
+                self._begin_grace(scope, grace)
             try:
                 yield scope
             finally:
@@ -49,4 +56,10 @@ class Cancellable(Stateful):
         if not self._cancelled:
             self._cancelled = True
             for scope, grace in self._scopes.items():
-                scope.relative_deadline = grace
+                self._begin_grace(scope, grace)
+
+    def _begin_grace(self, scope: trio.CancelScope, grace: float) -> None:
+        if grace <= 0:
+            scope.cancel()
+        elif grace < math.inf:
+            self._clock._call_later(grace, scope.cancel)

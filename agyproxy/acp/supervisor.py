@@ -1,6 +1,7 @@
 """The agent's process from its start to its end, and the middleware's hooks into it."""
 
 import collections
+import contextlib
 import functools
 import logging
 import math
@@ -16,7 +17,15 @@ from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.requests import AGENT
 from agyproxy.acp.view import Session, View
-from agyproxy.bus import Bus, Link, MiddlewareError, RpcError, open_background
+from agyproxy.bus import (
+    Bus,
+    Frame,
+    Link,
+    MiddlewareError,
+    RpcError,
+    UntypedRequest,
+    open_background,
+)
 from agyproxy.errors import UserError
 from agyproxy.transports.launch import AgentProcess, Launch, Spawn
 from agyproxy.transports.log import read_log
@@ -27,6 +36,12 @@ _T = TypeVar("_T")
 
 #: How long a process that has closed a pipe gets to exit by itself, and its pipes to run dry.
 _SECONDS_TO_WIND_DOWN = 0.5
+#: While a restart waits, this is how often the agent is checked, and how long it has to answer.
+SECONDS_TO_ANSWER_PING = 30
+#: A request other than a prompt holds up a restart for at most this many checks.
+_CHECKS_WITHOUT_A_TURN = 4
+#: No agent knows this method, so one that is alive refuses it at once.
+PING = "_agyproxy/ping"
 _LOG_LINES_KEPT = 8
 _LOG_LINE_LENGTH = 400
 
@@ -157,17 +172,41 @@ class Supervisor:
             self.awaited_restarts[session.id] = run.over
             self.nursery.start_soon(self._restart, run, reason, patience)
 
+    async def frozen(self, seconds: float) -> bool:
+        """Whether the running agent stays wholly silent for `seconds` after a ping."""
+        run, end = self.run, self.chain[-1]
+        if run is None or self._view.replaying:
+            return False
+        ping = Frame.of({"jsonrpc": "2.0", "id": PING, "method": PING, "params": {}})
+        reads = run.link.reads
+        with end.clock.move_on_after(seconds), contextlib.suppress(RpcError):
+            await end.request(UntypedRequest.arriving(ping, AGENT))
+        return run is self.run and run.link.reads == reads and not self.keepers.count
+
     async def _restart(self, run: AgentRun | None, reason: str, patience: float) -> None:
-        deadline = trio.current_time() + patience
-        while run and run is self.run:
-            patient = self.work.count and trio.current_time() < deadline
-            if not (patient or self.keepers.count):
-                await self.stop(f"The agent was restarted: {reason}.")
+        if run is None:
+            return
+        if self.work.count and patience > 0:
+            with self.chain[-1].clock.move_on_after(patience) as waiting:
+                async with open_background() as nursery:
+                    nursery.start_soon(self._give_up_on_lost_work, waiting)
+                    while run is self.run and (self.work.count or self.keepers.count):
+                        await self._changed.park()
+        while run is self.run and self.keepers.count:
+            await self._changed.park()
+        if run is self.run:
+            await self.stop(f"The agent was restarted: {reason}.")
+        await run.over.wait()
+
+    async def _give_up_on_lost_work(self, waiting: trio.CancelScope) -> None:
+        without_a_turn = 0
+        while without_a_turn < _CHECKS_WITHOUT_A_TURN:
+            await self.chain[-1].clock.sleep(SECONDS_TO_ANSWER_PING)
+            if await self.frozen(SECONDS_TO_ANSWER_PING):
                 break
-            with trio.move_on_at(deadline if patient else math.inf):
-                await self._changed.park()
-        if run:
-            await run.over.wait()
+            has_turn = any(not attempt.abandoned for attempt in self._view.attempts)
+            without_a_turn = 0 if has_turn else without_a_turn + 1
+        waiting.cancel()
 
     async def shut_down(self, patience: float) -> None:
         """End the agent's input, and stop it if it hasn't left after `patience` seconds."""

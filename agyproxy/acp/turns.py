@@ -12,6 +12,7 @@ from agyproxy import bus
 from agyproxy.acp.attempts import Attempt
 from agyproxy.acp.requests import Prompt
 from agyproxy.acp.state import Cancellable
+from agyproxy.bus.timers import Clock
 
 if TYPE_CHECKING:
     from agyproxy.acp.view import Session
@@ -62,6 +63,10 @@ class Turn(Cancellable):
     async def finished(self) -> None:
         """Wait until the editor has been answered."""
         await self._over.wait()
+
+    @property
+    def _clock(self) -> Clock:
+        return self._begun_by._stage.chain.clock
 
     def _cancel(self) -> None:
         super()._cancel()

@@ -105,11 +105,14 @@ class View:
     sessions: dict[str, Session] = attrs.Factory(dict)
     #: Whether both peers are a recording. If so, leave other programs and shared files alone.
     replaying: bool = False
+    #: Sessions that were closed while the agent still owed them an answer.
+    _closed: dict[str, Session] = attrs.field(factory=dict, init=False)
 
     @property
     def attempts(self) -> list[Attempt]:
-        """The attempts that the agent has yet to answer, in all sessions."""
-        return [attempt for session in self.sessions.values() for attempt in session.attempts]
+        """The attempts that the agent has yet to answer, in all sessions, closed ones too."""
+        sessions = (*self.sessions.values(), *self._closed.values())
+        return [attempt for session in sessions for attempt in session.attempts]
 
     def _enter(self, session_id: str) -> Session:
         if session_id not in self.sessions:
@@ -119,4 +122,10 @@ class View:
     def _free(self, session: Session) -> None:
         if self.sessions.get(session.id) is session:
             del self.sessions[session.id]
-            session._settle(*session.attempts)
+            if session.attempts:
+                self._closed[session.id] = session
+
+    def _settle(self, session: Session, *answered: Attempt) -> None:
+        session._settle(*answered)
+        if self._closed and not session.attempts and self._closed.get(session.id) is session:
+            del self._closed[session.id]

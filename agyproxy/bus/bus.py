@@ -38,7 +38,7 @@ class Bus:
         """Start the middleware. Leaving the block cancels the one nursery that they run in."""
         async with open_background() as nursery:
             self._chain.nursery = nursery
-            nursery.start_soon(self._chain.timers.run)
+            nursery.start_soon(self._chain.clock._run)
             for stage in self._chain.stages:
                 await self._start(stage)
             yield nursery

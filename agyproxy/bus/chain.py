@@ -21,7 +21,7 @@ from agyproxy.bus.link import Link
 from agyproxy.bus.messages import Message, Notification, Protocol, Request, Side
 from agyproxy.bus.middleware import Middleware
 from agyproxy.bus.observer import Observer
-from agyproxy.bus.timers import Timer, Timers
+from agyproxy.bus.timers import Clock, Timer
 from agyproxy.errors import UserError
 
 log = logging.getLogger("agyproxy")
@@ -74,7 +74,7 @@ class Stage:
         self.chain.nursery.start_soon(isolated, name=self.middleware.name)
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
-        return self.chain.timers.call_later(seconds, lambda: self.call_back(callback))
+        return self.chain.clock._call_later(seconds, lambda: self.call_back(callback))
 
     def call_back(self, callback: Callable[[], object]) -> None:
         try:
@@ -236,7 +236,7 @@ class Chain:
     ) -> None:
         self.protocol = protocol
         self.observer = observer
-        self.timers = Timers()
+        self.clock = Clock()
         #: When the messages that are being dispatched were read. Asking Trio's clock for each
         #: would cost a tenth of the throughput.
         self.read_at = 0.0

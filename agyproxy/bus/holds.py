@@ -36,7 +36,7 @@ class Holds:
         lane = chain.protocol.lane(message.frame.body)
         queue = self._queues.get(lane)
         if queue is None or trio.current_time() + at_most < queue.timer.deadline:
-            timer = chain.timers.call_later(at_most, lambda: self.release(lane))
+            timer = chain.clock._call_later(at_most, lambda: self.release(lane))
             if queue is None:
                 queue = self._queues[lane] = _Queue(timer)
                 chain.holding[lane] += 1

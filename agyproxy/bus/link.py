@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 #: Whoever feeds a link pauses while its peer has this many bytes still to take.
 MAX_BACKLOG_BYTES = 2**20
+#: Long writes go in parts, so that a slow peer can be told from one that has stopped.
+_WRITE_BYTES = 2**16
 
 
 @attrs.define(eq=False)
@@ -51,6 +53,8 @@ class Link:
         self.failure: RpcError | None = None
         #: The number of bytes that the peer has yet to take.
         self.backlog = 0
+        #: How many reads from the peer, and how many writes to it that had to queue, have ended.
+        self.reads = self.writes = 0
         self._observer = observer
         # An abandoned request stays here, so that its late answer can't meet a new request.
         self._sent: dict[str, SentRequest] = {}
@@ -164,14 +168,17 @@ class Link:
                 await self._writer.park()
                 continue
             self._outbox.append(b"")
-            data, self._outbox = b"\n".join(self._outbox), []
+            data, self._outbox = memoryview(b"\n".join(self._outbox)), []
             try:
-                await stream.send_all(data)
+                while data and self._outbox is not None:
+                    await stream.send_all(data[:_WRITE_BYTES])
+                    self.backlog = max(0, self.backlog - len(data[:_WRITE_BYTES]))
+                    data = data[_WRITE_BYTES:]
+                    self.writes += 1
+                    self.changed()
             except (trio.BrokenResourceError, trio.ClosedResourceError):
                 self._stop_writing()
-            self.backlog = max(0, self.backlog - len(data))
             del data
-            self.changed()
 
     def _stop_writing(self) -> None:
         self._outbox, self.backlog = None, 0

@@ -11,7 +11,7 @@ import trio
 
 from agyproxy.bus.handlers import signatures
 from agyproxy.bus.messages import Notification, Request, Side
-from agyproxy.bus.timers import Timer
+from agyproxy.bus.timers import Clock, Timer
 
 if TYPE_CHECKING:
     from agyproxy.bus.chain import Stage
@@ -83,6 +83,11 @@ class Middleware:
         """This middleware's logger. Keep prompts and secrets out of it."""
         return logging.getLogger(f"agyproxy.{self.name}")
 
+    @functools.cached_property
+    def clock(self) -> Clock:
+        """For deadlines on the server. It stands still while a slow client stalls our reading."""
+        return self._stage.chain.clock
+
     async def start(self) -> None:
         """Runs before the first message. If it raises, the middleware is left out; a guard
         stops the program instead."""
@@ -136,7 +141,7 @@ class Middleware:
         self._stage.start_soon(functools.partial(task, *arguments))
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
-        """Call back after a delay. This is much cheaper than a task that sleeps."""
+        """Call back after a delay on `clock`. This is much cheaper than a task that sleeps."""
         return self._stage.call_later(seconds, callback)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from agyproxy.bus.messages import (
     Notification,
     Request,
     RpcError,
+    Side,
 )
 from agyproxy.bus.models import Misfit
 
@@ -27,6 +29,12 @@ log = logging.getLogger("agyproxy")
 #: starts. A handler that waits longer is taken to hold it on purpose.
 HEAD_START_TICKS = 64
 MAX_REQUESTS_IN_FLIGHT = 4096
+#: The client is read this far ahead of the server, since its next message may be a cancel.
+MAX_READ_AHEAD_BYTES = 32 * 2**20
+#: Past that, a server that takes nothing for this long has stopped. Then the client is read again:
+#: its requests are refused, and this much of its other messages may still queue.
+_SECONDS_UNTIL_STOPPED = 1
+_MAX_EXCESS_BYTES = 8 * 2**20
 #: A larger buffer would be mapped and unmapped for each read, at 20 microseconds a time.
 _READ_BYTES = 2**16
 
@@ -49,11 +57,14 @@ class Reader:
         self._joins = not (chain.observer and chain.observer.sees_each_message)
         self._ahead: requests.PendingRequest | None = None
         self._handshake: requests.PendingRequest | None = None
+        #: While the server has stopped reading, its link's `writes` and `backlog` at that time.
+        self._stopped_at: tuple[int, int] | None = None
 
     async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
         lines = Lines()
         with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             while data := bytes(await stream.receive_some(_READ_BYTES)):
+                self._link.reads += 1
                 await self._dispatch_all(lines.feed(data), data)
                 if not (self._direction.link.has_room and self._link.has_room):
                     await self._wait_for_room()
@@ -64,11 +75,29 @@ class Reader:
 
     async def _wait_for_room(self) -> None:
         near, far = self._link, self._direction.link
-        # What a peer that has ended left in its pipe is bounded, and may hold its last answers.
-        await far.wait_until(lambda: far.has_room or near.ended.is_set())
+        if near.side is Side.CLIENT:
+            await self._wait_for_server(far)
+        elif not far.has_room:
+            # What a peer that has ended left in its pipe is bounded, and may hold its last answers.
+            with self._chain.clock._paused():
+                await far.wait_until(lambda: far.has_room or near.ended.is_set())
         # Our answers to a peer that never reads need a bound too. It is high, because a peer
         # may well stop reading until it has written one large message.
         await near.wait_until(lambda: near.backlog <= 2 * MAX_LINE_BYTES)
+
+    async def _wait_for_server(self, far: Link) -> None:
+        while far.backlog > MAX_READ_AHEAD_BYTES and not self._link.ended.is_set():
+            writes, patience = far.writes, float(_SECONDS_UNTIL_STOPPED)
+            if self._stopped_at and self._stopped_at[0] == writes:
+                if far.backlog <= self._stopped_at[1] + _MAX_EXCESS_BYTES:
+                    return
+                patience = math.inf
+            self._stopped_at = None
+            with trio.move_on_after(patience) as waiting:
+                await far.wait_until(lambda seen=writes: far.writes != seen or not far.backlog)  # type: ignore[misc]
+            if waiting.cancelled_caught:
+                self._stopped_at = (writes, far.backlog)
+        self._stopped_at = None
 
     async def _dispatch_all(self, lines: list[bytes], data: bytes) -> None:
         if not lines:
@@ -150,9 +179,8 @@ class Reader:
 
     def _start_request(self, request: Request[object]) -> None:
         id = request.envelope["id"]
-        if len(self._link.unanswered) >= MAX_REQUESTS_IN_FLIGHT:
-            refusal = RpcError(f"More than {MAX_REQUESTS_IN_FLIGHT} requests are unanswered.")
-            self._link.write(refusal.to_frame(id))
+        if refusal := self._overload():
+            self._link.write(RpcError(refusal).to_frame(id))
             return
         pending = self._ahead = requests.PendingRequest(self._direction, request, id)
         if type(request) is self._chain.protocol.handshake:
@@ -161,6 +189,14 @@ class Reader:
         self._chain.nursery.start_soon(
             requests.answer, pending, request, self._link, name=request.method
         )
+
+    def _overload(self) -> str | None:
+        if len(self._link.unanswered) >= MAX_REQUESTS_IN_FLIGHT:
+            return f"More than {MAX_REQUESTS_IN_FLIGHT} requests are unanswered."
+        if self._stopped_at and self._direction.link.backlog > MAX_READ_AHEAD_BYTES:
+            server, size = self._chain.protocol.peers[Side.SERVER], MAX_READ_AHEAD_BYTES // 2**20
+            return f"This was not sent: the {server} has stopped reading, with {size} MiB waiting."
+        return None
 
     def _deliver_answer(self, frame: Frame) -> None:
         if sent := self._link.answer(frame.body["id"], frame):

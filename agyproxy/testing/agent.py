@@ -6,6 +6,7 @@ from typing import Any
 
 import trio
 
+from agyproxy.acp.supervisor import PING
 from agyproxy.bus import open_background
 from agyproxy.testing.peer import Frame, Peer
 
@@ -31,6 +32,7 @@ class ScriptedAgent(Peer):
             "session/load": {},
             "session/resume": {},
             "session/set_mode": {},
+            PING: {},
         }
         #: How often it has been started.
         self.starts = 0

@@ -79,6 +79,7 @@ async def spawn_process(launch: Launch) -> AsyncIterator[_Kept]:
             stdout=far_ends[1],
             stderr=far_ends[2],
             env=launch.env,
+            cwd=launch.cwd,
             pass_fds=passed,
             start_new_session=True,
         )

@@ -87,6 +87,7 @@ async def spawn_process(launch: Launch) -> AsyncIterator[_Job]:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=launch.env,
+                cwd=launch.cwd,
                 creationflags=subprocess.CREATE_NO_WINDOW | _CREATE_SUSPENDED,
             )
             stack.callback(child.kill)

@@ -19,6 +19,8 @@ class Launch:
     keep_open: tuple[int, ...] = ()
     #: Whether the agent runs on another machine, where our files and ports mean nothing.
     remote: bool = False
+    #: Its working directory. None leaves it ours.
+    cwd: str | None = None
 
     def with_env(self, **variables: str) -> Self:
         return attrs.evolve(self, env={**self.env, **variables})

@@ -174,6 +174,12 @@ class Server:
 
     async def serve(self) -> None:
         """Serve until cancelled. A handler's exception is logged and fails its request alone."""
+        # Hypercorn is slow to import, and many a server is never called.
+        try:
+            await trio.lowlevel.wait_readable(self._socket)
+        except BaseException:
+            self._socket.close()
+            raise
         import hypercorn
         import hypercorn.trio
 

@@ -1,10 +1,13 @@
 """The kernel answers a cancel with internal text, late, or not at all."""
 
+import math
+
 import attrs
 import trio
 
 from agyproxy import Forward, Place, Prompt, PromptResult, RpcError, Session, on, option
 from agyproxy.antigravity import CancelEcho, KernelFix
+from agyproxy.bus import open_background
 
 _CANCELLED = PromptResult(stop_reason="cancelled")
 
@@ -60,12 +63,21 @@ class CancelFix(KernelFix):
         return None
 
     async def _restart_unless_it_stops(self, session: Session) -> None:
-        with trio.move_on_after(max(0, self.options.restart_after - self.options.grace)) as wait:
+        async with open_background() as nursery:
+            nursery.start_soon(self._restart_later, session)
             await session.settled()
-        if wait.cancelled_caught and _is_stopping(session):
-            reason = f"it ignored a cancel for {self.options.restart_after:g} s"
-            self.tell(session.id, f"Restarting Antigravity: {reason}.", "warning")
-            await self.restart_agent(reason)
+
+    async def _restart_later(self, session: Session) -> None:
+        attempt = session.attempt
+        await self.clock.sleep(max(0, self.options.restart_after - self.options.grace))
+        if not (attempt is session.attempt and _is_stopping(session)):
+            return
+        reason = f"it ignored a cancel for {self.options.restart_after:g} s"
+        if self.session(session.id) is session:
+            waits = any(not each.abandoned for each in self.view.attempts)
+            when = " once its other turns have ended" if waits else ""
+            self.tell(session.id, f"Restarting Antigravity{when}: {reason}.", "warning")
+        await self.restart_agent(reason, patience=math.inf)
 
 
 def _is_stopping(session: Session) -> bool:

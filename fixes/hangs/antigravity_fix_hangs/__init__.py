@@ -1,12 +1,18 @@
 """The kernel can lose its engine or a session, and then fail every prompt or never answer."""
 
+import math
+from typing import Any
+
 import attrs
 import trio
 
 from agyproxy import (
     Attempt,
+    ChangeSetting,
     ErrorKind,
     Forward,
+    ListSessions,
+    OpenSession,
     Place,
     Prompt,
     PromptResult,
@@ -21,6 +27,7 @@ from antigravity_fix_hangs import silence
 from antigravity_fix_hangs.findings import Finding, Trouble
 
 _CANCELLED = PromptResult(stop_reason="cancelled")
+_SECONDS_BEFORE_A_PING = 120
 _BEYOND_CURE = (
     "This session's database holds an unfinished checkpoint, which a restart did not cure "
     f"({phrases.CHECKPOINT}). The `sqlite` fix repairs that; otherwise start a new session."
@@ -56,13 +63,34 @@ class Hangs(KernelFix):
             "Seconds to wait for the answer after a fatal message or an idle engine",
             validator=attrs.validators.gt(0),
         )
-        restart_wait: float = option(60, "Seconds that a restart waits for other sessions' turns")
+        restart_wait: float = option(
+            math.inf, "Seconds that a restart waits for other sessions' turns"
+        )
+        # A sign-in can block the kernel for 300 s.
+        frozen_after: float = option(
+            330, "Replace a kernel that doesn't even answer a ping for this long; 0: never"
+        )
         report_after: float = option(
             120, "Say what is still running after this many silent seconds; 0: never"
         )
         time_limit: float = option(0, "End a turn that has run for this many seconds; 0: never")
 
     options: Options
+
+    @on
+    async def other_request(
+        self, request: OpenSession | ChangeSetting[Any] | ListSessions, forward: Forward[Any, Any]
+    ) -> Any:
+        async def watch() -> None:
+            with watching:
+                await self._replace_if_frozen()
+
+        watching = trio.CancelScope()
+        try:
+            with self.call_later(_SECONDS_BEFORE_A_PING, lambda: self.start_soon(watch)):
+                return await forward(request)
+        finally:
+            watching.cancel()
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
@@ -118,6 +146,7 @@ class Hangs(KernelFix):
         except RpcError as error:
             tried, kind = session.state(_Tried), error.detail("kind")
             resume_failed = kind in (ErrorKind.SESSION_LOST, ErrorKind.TIMEOUT) and not attempt.sent
+            tried.resume |= resume_failed and kind == ErrorKind.TIMEOUT
             if resume_failed and tried.resume and not tried.restart:
                 return Finding(Trouble.NO_SESSION, error, error.message)
             if session.opened_by and (finding := Finding.of_error(error)):
@@ -127,13 +156,22 @@ class Hangs(KernelFix):
         return Finding.of_failure(reader.failure)
 
     async def _give_up_on_evidence(self, attempt: Attempt, waiting: trio.CancelScope) -> None:
+        attempt.start_soon(self._replace_if_frozen, attempt, after=_SECONDS_BEFORE_A_PING)
         while True:
             if (rest := attempt.heard_at + self.options.grace - trio.current_time()) > 0.01:
-                await trio.sleep(rest)
+                await self.clock.sleep(rest)
             elif attempt.sent and await self.why_silent(attempt):
                 return waiting.cancel()
             else:
-                await trio.sleep(self.options.grace)
+                await self.clock.sleep(self.options.grace)
+
+    async def _replace_if_frozen(self, attempt: Attempt | None = None) -> None:
+        while seconds := self.options.frozen_after:
+            quiet = not attempt or trio.current_time() - attempt.heard_at >= _SECONDS_BEFORE_A_PING
+            if quiet and await self.agent_is_frozen(seconds):
+                await self.restart_agent(f"it had frozen for {seconds:g} s")
+                return
+            await self.clock.sleep(_SECONDS_BEFORE_A_PING)
 
     async def _report_silence(self, attempt: Attempt, began: float) -> None:
         """Tell the user of each long silence, and again each time that it has doubled."""
@@ -142,7 +180,7 @@ class Hangs(KernelFix):
             seconds = trio.current_time() - max(began, attempt.heard_at)
             if seconds >= every and not (attempt.dialogs or attempt.cancelled):
                 self.tell(attempt.turn.session.id, silence.describe(attempt, seconds))
-            await trio.sleep(seconds if seconds >= every else max(every - seconds, 0.01))
+            await self.clock.sleep(seconds if seconds >= every else max(every - seconds, 0.01))
 
     async def _in_time(
         self, attempt: Attempt, request: Prompt, forward: Forward[Prompt, PromptResult]
@@ -152,7 +190,7 @@ class Hangs(KernelFix):
             return await forward(request)
         if (rest := turn.state(_Clock).started + limit - trio.current_time()) > 0:
             stop = self.call_later(rest, lambda: _latest(attempt).stop("time limit", by=self))
-            with stop, trio.move_on_after(rest + self.options.grace) as ignored:
+            with stop, self.clock.move_on_after(rest + self.options.grace) as ignored:
                 result = await forward(request)
                 stopped = _latest(attempt).stopped
                 if not (result.cancelled and stopped and stopped.by == self.name):
@@ -182,8 +220,8 @@ class Hangs(KernelFix):
         session.state(_Tried).restart = True
         self.reopen(session, restart="one of its sessions was stuck", patience=patience)
         if any(not attempt.abandoned for attempt in self.view.attempts):
-            wait = f"{patience:g} s"
-            return f"Antigravity restarts when its other turns have ended, in {wait} at most."
+            limit = f", in {patience:g} s at most" if patience < math.inf else ""
+            return f"Antigravity restarts when its other turns have ended{limit}."
         return "Antigravity is being restarted."
 
     def _fail_tool_calls(self, session: Session) -> None:

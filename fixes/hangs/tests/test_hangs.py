@@ -267,8 +267,8 @@ async def test_a_damaged_database_costs_one_restart_and_the_error_names_the_cure
 
 @pytest.mark.parametrize(("other_takes", "waited"), [(20, 20), (500, 60)])
 @on_mock_clock
-async def test_a_restart_waits_a_while_for_other_sessions(other_takes, waited):
-    async with simulate(Hangs(), agent=stuck_on_checkpoint()) as editor:
+async def test_restart_wait_limits_the_wait_for_other_sessions(other_takes, waited):
+    async with simulate(Hangs.configured(restart_wait=60), agent=stuck_on_checkpoint()) as editor:
         other, bystander = editor.session_id, editor.prompt(str(other_takes))
         await editor.new_session()
         reply = await editor.prompt("go")
