@@ -27,6 +27,7 @@ from agyproxy.bus import (
     open_background,
 )
 from agyproxy.errors import UserError
+from agyproxy.masking import Masker
 from agyproxy.transports.launch import AgentProcess, Launch, Spawn
 from agyproxy.transports.log import read_log
 
@@ -52,7 +53,7 @@ class Exit:
 
     #: Negative for a signal. None if the agent is no process of ours.
     status: int | None
-    #: Its last log lines that the middleware let through.
+    #: Its last log lines that the middleware let through, masked.
     log: Sequence[str] = ()
     #: Why agyproxy stopped it, if it did.
     stopped_because: str | None = None
@@ -126,6 +127,7 @@ class Supervisor:
         self._stderr = stderr
         self._log_readers = [m for m in chain[::-1] if type(m).stderr is not Middleware.stderr]
         self._last_lines = collections.deque[str](maxlen=_LOG_LINES_KEPT)
+        self._masker = Masker({})
         self._changed = trio.lowlevel.ParkingLot()
         #: A restart waits for keepers without limit, and for work as long as its patience lasts.
         self.keepers, self.work = Activity(self._changed), Activity(self._changed)
@@ -233,6 +235,7 @@ class Supervisor:
                 launch = _expect(Launch, await middleware.launch(launch))
         self._view.launch = launch
         self._last_lines.clear()
+        self._masker = Masker(launch.env)
         async with (
             self._spawn(launch) as process,
             self._bus.connect(AGENT, process.stdio, self._log_line) as link,
@@ -285,6 +288,7 @@ class Supervisor:
             with self._bus.isolating(middleware, "stderr"):
                 line = line and _expect(str | None, middleware.stderr(line))
         if line:
+            line = self._masker.log_line(line)
             self._last_lines.append(line[:_LOG_LINE_LENGTH])
             self._stderr(line)
 
