@@ -59,8 +59,8 @@ class Middleware(bus.Middleware):
     chunks_kept_apart: ClassVar[tuple[str, ...] | None] = None
 
     #: Stages of the core that this middleware relies on, such as the reader of an agent's words.
-    #: The proxy runs one of each, at the agent's end.
-    needs: ClassVar[Sequence[type["CoreStage"]]] = ()
+    #: The proxy runs one of each, unlisted, in its `place`. A second part of your own can be one.
+    needs: ClassVar[Sequence[type["Middleware"]]] = ()
 
     #: What is known of the agent, the editor and their sessions.
     view: View
