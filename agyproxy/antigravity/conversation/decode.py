@@ -8,6 +8,7 @@ from agyproxy.antigravity.conversation.schema import StepBlob
 from agyproxy.antigravity.conversation.steps import Call, Status, Step, StepType, Subagent, Usage
 
 _CLIENT_CANCELED = 16
+_INSERTED, _DELETED = 1, 2
 
 
 def decode_step(idx: int, step_type: int, status: int, payload: object) -> Step:
@@ -45,6 +46,7 @@ def _content(blob: Any, step_type: int, status: int) -> dict[str, Any]:
                 "text": text,
                 "parts": parts if "".join(parts) == text else (text,),
                 "attachments": tuple(_text(media.type) for media in blob.user.media),
+                "attachment_data": tuple(media.data for media in blob.user.media),
             }
         case StepType.REPLY:
             reply = blob.reply
@@ -62,6 +64,10 @@ def _content(blob: Any, step_type: int, status: int) -> dict[str, Any]:
                 "exit_code": command.exit_code if ended else None,
                 "task_id": _text(blob.task.id),
             }
+        case StepType.EDIT if lines := blob.edit.result.file.diff.unified.lines:
+            old = b"\n".join(line.text for line in lines if line.change != _INSERTED)
+            new = b"\n".join(line.text for line in lines if line.change != _DELETED)
+            return {"file_texts": (_text(old), _text(new))}
         case StepType.VIEW_FILE:
             return {"output": _text(blob.view.content)}
         case StepType.MCP_TOOL:

@@ -28,8 +28,9 @@ def files_of(database: Path) -> list[Path]:
 
 def erase(database: Path) -> None:
     """Delete a session for good. Raises `InUseError` if another process has it open."""
-    with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(database):
-        pass
+    if database.exists():
+        with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(database):
+            pass
     # The database goes first: from then on no engine can open the session.
     for file in files_of(database):
         if file.is_dir() and not file.is_symlink():

@@ -86,14 +86,19 @@ def _tables(database: apsw.Connection) -> list[str]:
 
 
 @contextlib.contextmanager
-def open_reader(path: Path) -> Iterator[Reader]:
+def open_reader(path: Path, *, at_rest: bool = False) -> Iterator[Reader]:
     """One snapshot, including the rows that are still in the write-ahead log.
 
     The kernel starts a session with a 0-byte file, so that, like no file, is an empty conversation.
+    Reading leaves two side files, unless the caller has seen that the database has no log and is
+    thus `at_rest`. It is then read without locks, so only for what may be out of date.
     """
     try:
         name = str(path.absolute()) if path.is_file() else ":memory:"
-        with contextlib.closing(apsw.Connection(name, apsw.SQLITE_OPEN_READONLY)) as database:
+        if at_rest and path.is_file():
+            name = f"{path.absolute().as_uri()}?immutable=1"
+        flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+        with contextlib.closing(apsw.Connection(name, flags)) as database:
             database.set_busy_timeout(BUSY_SECONDS * 1000)
             database.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # That would ask for a lock.
             database.execute("BEGIN")

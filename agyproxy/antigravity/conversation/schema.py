@@ -21,7 +21,7 @@ _USER: _Type = {
     "query": (1, bytes),
     "text": (2, bytes),
     "parts": (3, [{"text": (1, bytes)}]),
-    "media": (9, [{"type": (1, bytes)}]),
+    "media": (9, [{"type": (1, bytes), "data": (2, bytes)}]),
 }
 _REPLY: _Type = {
     "text": (1, bytes),
@@ -34,10 +34,12 @@ _QUESTION: _Type = {
     "options": (2, [{"id": (1, bytes), "text": (2, bytes)}]),
     "chosen": (4, [bytes]),
 }
+_DIFF: _Type = {"unified": (3, {"lines": (3, [{"text": (1, bytes), "change": (2, int)}])})}
 _STEP: _Type = {
     "type": (1, int),
     "status": (4, int),
     "metadata": (5, _METADATA),
+    "edit": (10, {"result": (2, {"file": (1, {"diff": (2, _DIFF)})})}),
     "view": (14, {"content": (4, bytes)}),
     "user": (19, _USER),
     "reply": (20, _REPLY),

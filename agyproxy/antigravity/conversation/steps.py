@@ -103,6 +103,8 @@ class Step:
     """The text blocks of a prompt."""
     attachments: tuple[str, ...] = ()
     """The MIME types of a prompt's images, sounds and documents."""
+    attachment_data: tuple[bytes, ...] = attrs.field(default=(), repr=False)
+    """Their contents."""
     thought: str = ""
     cut_short: bool = False
     """The user cancelled this reply."""
@@ -113,6 +115,8 @@ class Step:
     output: str = ""
     """A command's output, a viewed file, an MCP result, or the answers to a question."""
     exit_code: int | None = None
+    file_texts: tuple[str, str] | None = None
+    """The text of a file before and after the engine has edited it."""
     error: str = ""
     http_code: int = 0
     fatal: bool = False
@@ -126,3 +130,27 @@ class Step:
     model: str = ""
     window: int = 0
     """The model's context window, in tokens."""
+
+    def diffs(self) -> list[dict[str, Any]]:
+        """An edit as the `content` of an ACP tool call. Empty for any other step."""
+        arguments = self.call.arguments if self.call else {}
+        path = arguments.get("TargetFile") or arguments.get("target_file")
+        if not isinstance(path, str):
+            return []
+        changes = [self.file_texts] if self.file_texts else _asked_changes(arguments)
+        return [
+            {"type": "diff", "path": path, "oldText": old or None, "newText": new}
+            for old, new in changes
+            if isinstance(old, str) and isinstance(new, str)
+        ]
+
+
+def _asked_changes(arguments: dict[str, Any]) -> list[tuple[Any, Any]]:
+    if (whole := arguments.get("CodeContent", arguments.get("code_content"))) is not None:
+        return [("", whole)]
+    chunks = arguments.get("ReplacementChunks")
+    return [
+        (chunk.get("TargetContent"), chunk.get("ReplacementContent"))
+        for chunk in (chunks if isinstance(chunks, list) else [arguments])
+        if isinstance(chunk, dict)
+    ]

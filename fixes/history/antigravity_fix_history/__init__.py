@@ -1,19 +1,26 @@
-"""Give saved sessions their whole history and real titles."""
+"""Give saved sessions their whole history and real titles, and let the editor delete them."""
 
-import contextlib
 from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
+import trio
 
 from agyproxy import (
     EDITOR,
-    JSON,
     AgentMessageChunk,
     AgentThoughtChunk,
+    DeleteSession,
+    Done,
+    Exit,
     Forward,
+    Initialize,
+    InitializeResult,
     ListSessions,
     ListSessionsResult,
     LoadSession,
+    OpenSession,
     OpenSessionResult,
     Place,
     Plan,
@@ -24,9 +31,12 @@ from agyproxy import (
     UserMessageChunk,
     on,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, conversations_dir, is_kernel
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from agyproxy.bus import Frame, Misfit
+
+if TYPE_CHECKING:
+    from antigravity_fix_history.listing import Listing
 
 _HISTORY = (UserMessageChunk, AgentThoughtChunk, AgentMessageChunk, ToolCall, ToolCallUpdate, Plan)
 _CLASSES = {kind.tag: kind for kind in _HISTORY}
@@ -34,13 +44,17 @@ _BATCH = 64
 
 
 class HistoryFix(KernelFix):
-    """Restore what a load doesn't replay, and give listed sessions real titles."""
+    """Restore what a load doesn't replay, list used sessions by real titles, and delete them."""
 
     # To every other fix, what is restored looks like the kernel's own.
     place = Place.AGENT - 1
 
     def __init__(self) -> None:
         self._collectors: dict[str, Callable[[Frame], None]] = {}
+        self._listing: Listing | None = None
+        self._kernel_deletes = False
+        #: The sessions that the running kernel has opened.
+        self._in_kernel: set[str] = set()
 
     @on
     async def load(
@@ -91,17 +105,68 @@ class HistoryFix(KernelFix):
     async def list_sessions(
         self, request: ListSessions, forward: Forward[ListSessions, ListSessionsResult]
     ) -> ListSessionsResult:
+        from antigravity_fix_history.listing import Listing
+
         result = await forward(request)
-        sessions = [await self._described(session) for session in result.sessions]
-        return (
-            result if sessions == list(result.sessions) else attrs.evolve(result, sessions=sessions)
+        listing = self._listing = self._listing or Listing()
+        sessions = await trio.to_thread.run_sync(
+            listing.completed, result.sessions, conversations_dir(self.view.launch.env)
         )
+        same = sessions == list(result.sessions)
+        return result if same else attrs.evolve(result, sessions=sessions)
 
-    async def _described(self, session: JSON) -> JSON:
-        from antigravity_fix_history.listing import described, is_complete
+    @on
+    async def initialize(
+        self, request: Initialize, forward: Forward[Initialize, InitializeResult]
+    ) -> InitializeResult:
+        result = await forward(request)
+        self._kernel_deletes = result.supports("sessionCapabilities", "delete")
+        if self._kernel_deletes or not is_kernel(result) or self.view.launch.remote:
+            return result
+        capabilities = dict(result.agent_capabilities)
+        sessions = capabilities.get("sessionCapabilities") or {}
+        capabilities["sessionCapabilities"] = {**sessions, "delete": {}}
+        return attrs.evolve(result, agent_capabilities=capabilities)
 
-        conversation = Conversation.find(str(session.get("sessionId")), self.view.launch.env)
-        if conversation and not is_complete(session):
-            with contextlib.suppress(UnreadableError):
-                return await conversation.read(lambda reader: described(session, reader))
-        return session
+    @on
+    async def open(
+        self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
+    ) -> OpenSessionResult:
+        result = await forward(request)
+        self._in_kernel.add(request.opened_id(result))
+        return result
+
+    async def exited(self, exit: Exit) -> Exit:
+        self._in_kernel.clear()
+        return exit
+
+    @on
+    async def delete(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
+        if self._kernel_deletes or self.view.launch.remote:
+            return await forward(request)
+        if request.session_id in self._in_kernel:
+            for turn in self.session(request).turns:
+                self.cancel(turn)
+            # The kernel can't let go of one session, and would write its files again.
+            raise self.restart_first("a session that it had open is being deleted")
+        folder = conversations_dir(self.view.launch.env)
+        conversation = Conversation.of(request.session_id, folder)
+        if conversation and not self.view.replaying:
+            await trio.to_thread.run_sync(_erase, conversation.path)
+        return Done()
+
+
+def _erase(database: Path) -> None:
+    import apsw
+
+    from agyproxy.antigravity.conversation.files import InUseError, erase
+
+    try:
+        erase(database)
+    except InUseError:
+        raise RpcError(
+            "This thread is open in another window or program, so it was not deleted. "
+            "Close that, and try again."
+        ) from None
+    except (OSError, apsw.Error) as error:
+        raise RpcError(f"This thread could not be deleted: {error}") from None

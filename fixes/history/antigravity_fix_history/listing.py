@@ -1,10 +1,14 @@
-"""An entry of `session/list`, completed from its database."""
+"""The entries of `session/list`, completed from their databases. All of this blocks."""
 
 import contextlib
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
 
 from agyproxy import JSON
-from agyproxy.antigravity.conversation.reader import Reader
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from agyproxy.antigravity.conversation.reader import open_reader
 from agyproxy.antigravity.conversation.steps import StepType
 from agyproxy.antigravity.conversation.titles import title_of
 
@@ -12,21 +16,62 @@ from agyproxy.antigravity.conversation.titles import title_of
 _PROMPTS = 10
 
 
-def is_complete(session: JSON) -> bool:
-    return _has_title(session) and bool(session.get("updatedAt"))
+class _Summary(NamedTuple):
+    used: bool = True
+    title: str = ""
+    updated_at: str = ""
 
 
-def _has_title(session: JSON) -> bool:
-    return session.get("title") not in (None, "", f"Session {session['sessionId'][:8]}")
+class Listing:
+    """Reads each database again only once it has changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, tuple[object, _Summary]] = {}
+
+    def completed(self, sessions: Iterable[JSON], folder: Path) -> list[JSON]:
+        """Without the sessions that were never used."""
+        entries = []
+        for session in sessions:
+            conversation = Conversation.of(str(session.get("sessionId")), folder)
+            summary = self._summary(conversation.path) if conversation else _Summary()
+            if summary.used:
+                entries.append(_described(session, summary))
+        return entries
+
+    def _summary(self, path: Path) -> _Summary:
+        stamps = _stamp(path), _stamp(path.with_suffix(".db-wal"))
+        if not stamps[0]:
+            return _Summary()
+        if path not in self._known or self._known[path][0] != stamps:
+            try:
+                self._known[path] = stamps, _read(path, at_rest=not stamps[1])
+            except UnreadableError:
+                return _Summary()
+        return self._known[path][1]
 
 
-def described(session: JSON, reader: Reader) -> JSON:
-    entry = dict(session)
-    titles = (title_of(step.text) for step in reader.steps(type=StepType.USER, limit=_PROMPTS))
-    if not _has_title(session) and (title := next(filter(None, titles), None)):
-        entry["title"] = title
-    if not session.get("updatedAt") and (last := reader.last()) and last.created:
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
+
+
+def _read(path: Path, *, at_rest: bool) -> _Summary:
+    with open_reader(path, at_rest=at_rest) as reader:
+        titles = (title_of(step.text) for step in reader.steps(type=StepType.USER, limit=_PROMPTS))
+        title, last, updated_at = next(filter(None, titles), ""), reader.last(), ""
+    if last and last.created:
         with contextlib.suppress(ValueError, OverflowError, OSError):  # No date that exists.
             time = datetime.fromtimestamp(last.created, UTC)
-            entry["updatedAt"] = time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            updated_at = time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return _Summary(last is not None, title, updated_at)
+
+
+def _described(session: JSON, summary: _Summary) -> JSON:
+    entry = dict(session)
+    if summary.title and entry.get("title") in (None, "", f"Session {entry['sessionId'][:8]}"):
+        entry["title"] = summary.title
+    if summary.updated_at and not entry.get("updatedAt"):
+        entry["updatedAt"] = summary.updated_at
     return entry

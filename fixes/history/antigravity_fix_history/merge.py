@@ -7,6 +7,7 @@ from typing import Self
 
 import attrs
 
+from agyproxy import dig
 from agyproxy.antigravity.conversation.reader import Reader
 from agyproxy.bus import JSON, Frame
 from antigravity_fix_history.align import TOOL, Key, align
@@ -27,6 +28,7 @@ class _Item:
     """The position of a call's last update."""
     status: object = None
     has_result: bool = False
+    has_content: bool = False
 
 
 class Transcript:
@@ -45,6 +47,8 @@ class Transcript:
             content = update.get("content")
             if isinstance(content, dict) and isinstance(text := content.get("text"), str):
                 self.items.append(_Item(position, Key(kind, hash(text.strip()))))
+            elif data := dig(content, "data"):
+                self.items.append(_Item(position, Key("attachment", hash(str(data)))))
         elif kind == TOOL:
             key = Key(TOOL, _fingerprint(update.get("rawInput")))
             self.calls[call_id] = _Item(position, key, call_id)
@@ -52,7 +56,8 @@ class Transcript:
         if kind in (TOOL, "tool_call_update") and (call := self.calls.get(call_id)):
             call.last = position
             call.status = update.get("status", call.status)
-            call.has_result |= bool(update.get("content") or update.get("rawOutput"))
+            call.has_content |= bool(update.get("content"))
+            call.has_result |= call.has_content or bool(update.get("rawOutput"))
 
     def add_stored(self, session_id: str, reader: Reader) -> None:
         for update in stored_updates(reader.steps()):
@@ -97,7 +102,12 @@ def merge(replayed: Transcript, stored: Transcript) -> Iterator[Frame]:
     # Updates that are no items go with the item before them.
     starts = [item.position for item in replayed.items] + [len(replayed.spool)]
     yield from (replayed.spool[position] for position in range(starts[0]))
+    after_reply = False
     for r, s in align(replayed.keys(stored), stored.keys(replayed)):
+        is_reply = s is not None and stored.items[s].key.kind == "agent_message_chunk"
+        if s is not None and is_reply and after_reply:
+            yield from _paragraph_break(stored.spool[s])
+        after_reply = is_reply
         if r is not None:
             item = replayed.items[r]
             if s is not None and item.call_id:
@@ -106,6 +116,13 @@ def merge(replayed: Transcript, stored: Transcript) -> Iterator[Frame]:
                 yield from _corrected(replayed.spool[position], position, truths)
         elif s is not None:
             yield stored.spool[s]
+
+
+def _paragraph_break(reply: Frame) -> Iterator[Frame]:
+    """An editor joins two replies with nothing between them, as after a background command."""
+    if not _update(reply)["content"]["text"].startswith("\n"):
+        update = _update(reply) | {"content": {"type": "text", "text": "\n\n"}}
+        yield _frame(reply.body["params"]["sessionId"], update)
 
 
 def _corrected(
@@ -126,6 +143,7 @@ def _corrected(
         del truths[call_id]
         lacking = [] if call.status in ("completed", "failed") else ["status"]
         lacking += [] if call.has_result else ["content", "rawOutput"]
+        lacking += ["content"] if truth["kind"] == "edit" and not call.has_content else []
         if rest := {name: truth[name] for name in lacking if name in truth}:
             closing = {"sessionUpdate": "tool_call_update", "toolCallId": call_id, **rest}
             yield _frame(params["sessionId"], closing)

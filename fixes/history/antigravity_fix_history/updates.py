@@ -1,8 +1,11 @@
 """A stored conversation as the `session/update`s that show it."""
 
+import base64
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from agyproxy import Notice, as_chat
+from agyproxy.antigravity import Failure
 from agyproxy.antigravity.conversation.steps import UNFINISHED, Call, Status, Step, StepType
 
 Update = dict[str, Any]
@@ -27,6 +30,8 @@ _PATH_KEYS = ("AbsolutePath", "TargetFile", "absolute_path", "target_file")
 def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
     """One update per message, thought and tool call. A call has its final status and its result."""
     asked: dict[str, Call] = {}
+    # A write through the editor is stored with the new text only.
+    written: dict[str, str] = {}
     for step in steps:
         if step.type in (StepType.USER, StepType.REPLY):
             yield from (_tool_call(call, None) for call in asked.values())
@@ -35,6 +40,7 @@ def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
             # As one chunk, which is how the kernel replays it, or the two would never match.
             if text := "".join(step.parts):
                 yield _chunk("user_message_chunk", text)
+            yield from _attachments(step)
         elif step.type == StepType.REPLY:
             if step.thought:
                 yield _chunk("agent_thought_chunk", step.thought)
@@ -42,8 +48,26 @@ def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
                 yield _chunk("agent_message_chunk", step.text)
         elif step.call:
             asked.pop(step.call.id, None)
-            yield _tool_call(step.call, step)
+            update = _tool_call(step.call, step)
+            if update["status"] == "completed" and (diffs := step.diffs()):
+                if "code_content" in step.call.arguments:
+                    path = diffs[0]["path"]
+                    diffs[0]["oldText"], written[path] = written.get(path), diffs[0]["newText"]
+                update["content"] = diffs
+            yield update
+        elif step.fatal and step.error:
+            summary = Failure.of(step.error, code=step.http_code or None).summary
+            notice = Notice(session_id="", severity="error", title=summary)
+            yield _chunk("agent_message_chunk", as_chat(notice).text)
     yield from (_tool_call(call, None) for call in asked.values())
+
+
+def _attachments(prompt: Step) -> Iterator[Update]:
+    for mime_type, data in zip(prompt.attachments, prompt.attachment_data, strict=False):
+        kind = mime_type.partition("/")[0]
+        if data and kind in ("image", "audio"):
+            content = {"type": kind, "mimeType": mime_type, "data": base64.b64encode(data).decode()}
+            yield {"sessionUpdate": "user_message_chunk", "content": content}
 
 
 def _chunk(kind: str, text: str) -> Update:

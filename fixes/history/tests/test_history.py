@@ -52,10 +52,12 @@ STORIES = {
         "user: Run a slow job.",
         "completed: call-1",
         "agent: It runs in the background.",
+        "agent: \n\n",
         "agent: It finished.",
         "user: Delegate the count.",
         "completed: call-2",
         "agent: Delegated.",
+        "agent: \n\n",
         "agent: The subagent is done.",
     ],
     "orphan-checkpoint": [
@@ -224,7 +226,7 @@ async def test_another_session_streams_on_during_a_load():
 
 @on_mock_clock
 async def test_left_alone_a_complete_replay(scratch_home):
-    install("tasks")
+    install("chat")
     kernel = Kernel(home=scratch_home / ".gemini")
     [bare, fixed] = [await replay_of(kernel), await replay_of(kernel, HistoryFix())]
     assert sorted(map(json.dumps, fixed.updates)) == sorted(map(json.dumps, bare.updates))

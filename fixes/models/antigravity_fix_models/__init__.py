@@ -28,6 +28,8 @@ from agyproxy import (
     option,
 )
 from agyproxy.antigravity import is_cli, is_kernel
+from agyproxy.records import SessionRecords
+from antigravity_fix_models.catalog import LEVELS, nearest_level
 from antigravity_fix_models.state import SessionModels
 
 #: What the level option is called by the kernel, by `agy acp` and by other adapters.
@@ -36,9 +38,11 @@ _LEVEL_OPTIONS = ("thinking_level", "thought_level", "effort", "reasoning_effort
 #: Sets one of the agent's options, by its id, to a value.
 _Send = Callable[[str, str], Awaitable[SetConfigOptionResult]]
 
+_records = SessionRecords("models")
+
 
 class Models(SettingsAdapter):
-    """Offer the model and its thinking level as two controls, and apply -m and -e."""
+    """Offer the model and its thinking level as two controls, remember them, apply -m and -e."""
 
     place = Place.SESSION + 1
 
@@ -69,10 +73,14 @@ class Models(SettingsAdapter):
         models = session.state(SessionModels)
         if self._is_antigravity():
             models.learn(session, result)
-        if isinstance(request, NewSession) and self.view.preferences != Preferences():
+        if not isinstance(request, NewSession):
+            result = await self._apply_remembered(session, result)
+        elif self.view.preferences != Preferences():
             models.early_commands = []
             forward.afterwards(lambda: self._send_early(models))
-            result = await self._apply_preferences(session, result)
+            result = await self._apply(session, result, self.view.preferences)
+        if isinstance(request, NewSession):
+            models.remembered = _choice(session) if self.view.preferences == Preferences() else None
         if result.models and session.option("model") and self._hides_flat_list():
             result = attrs.evolve(result, models=None)
         return result
@@ -82,8 +90,41 @@ class Models(SettingsAdapter):
             return self._is_antigravity() and self.view.editor.habits.prefers_flat_models
         return self.options.flat_list == "hide"
 
-    async def _apply_preferences(
+    async def _apply_remembered(
         self, session: Session, result: OpenSessionResult
+    ) -> OpenSessionResult:
+        """The kernel opens every saved session with its default model."""
+        record = _records.read(session.id) if self._remembers() else {}
+        wanted = Preferences(record.get("model"), record.get("effort"))
+        if wanted.model and wanted != _choice(session):
+            try:
+                result = await self._apply(session, result, wanted)
+            except RpcError as error:
+                if error.code != INVALID_PARAMS:
+                    raise
+                self.tell(session.id, f"This thread now uses {session.model}.\n{error.message}")
+                result = attrs.evolve(result, config_options=session.options)
+        session.state(SessionModels).remembered = _choice(session)
+        return result
+
+    def _remembers(self) -> bool:
+        return self._is_antigravity() and not self.view.replaying
+
+    def _remember(self, session: Session) -> None:
+        models, choice = session.state(SessionModels), _choice(session)
+        if choice != models.remembered and self._remembers():
+            models.remembered = choice
+            try:
+                _records.write(session.id, attrs.asdict(choice))
+            except RpcError as error:
+                text = f"This thread will reopen with the default model.\n{error.message}"
+                self.tell(session.id, text, "warning")
+
+    def deleted(self, session_id: str) -> None:
+        _records.write(session_id, {})
+
+    async def _apply(
+        self, session: Session, result: OpenSessionResult, wanted: Preferences
     ) -> OpenSessionResult:
         async def send(config_id: str, value: str) -> SetConfigOptionResult:
             nonlocal result
@@ -92,7 +133,7 @@ class Models(SettingsAdapter):
             result = attrs.evolve(result, config_options=answer.config_options)
             return answer
 
-        model, effort = self.view.preferences.model, self.view.preferences.effort
+        model, effort = wanted.model, wanted.effort
         if model and result.models and not session.option("model"):
             await self.request(SetModel(session_id=session.id, model_id=model))
         elif model:
@@ -130,11 +171,17 @@ class Models(SettingsAdapter):
         models, model = session.state(SessionModels), session.option("model")
         name = session.settings.name_of(request)
         known = model and models.catalog.variants and isinstance(request.value, str)
-        if not known or (name != "model" and name not in _LEVEL_OPTIONS):
+        if name != "model" and name not in _LEVEL_OPTIONS:
             return await forward(request)
+        if not known:
+            result = await forward(request)
+            self._remember(session)
+            return result
         async with models.changing:
             choose = self._choose_model if name == "model" else self._choose_level
-            return await choose(session, request.value, send)
+            result = await choose(session, request.value, send)
+        self._remember(session)
+        return result
 
     async def _choose_model(
         self, session: Session, wanted: str, send: _Send
@@ -161,9 +208,13 @@ class Models(SettingsAdapter):
         models, level = session.state(SessionModels), session.option("thought_level")
         current, model = models.current(session), session.option("model")
         variants = models.catalog.levels(current.family) if current else {}
+        offered = level.values if level else [each for each in variants if each != "default"]
+        if wanted not in offered and wanted in LEVELS and self.view.editor.habits.offers_any_level:
+            if not offered:
+                return SetConfigOptionResult(config_options=session.options)
+            wanted = nearest_level(wanted, offered)
         if models.flat and model and wanted in variants:
             return await send(model.id, variants[wanted].id)
-        offered = level.values if level else [each for each in variants if each != "default"]
         if wanted in offered:
             return await send(level.id if level else models.level_option, wanted)
         name = current.family_name if current else "This model"
@@ -178,19 +229,27 @@ class Models(SettingsAdapter):
             return await forward(request)
         async with models.changing:
             variant = models.find(session, request.model_id)
-            if variant:
-                return await forward(request.with_value(variant.id))
-            if not (model and request.model_id in model.values):
+            if not (variant or (model and request.model_id in model.values)):
                 raise _unknown_model(request.model_id, models.catalog.variants)
-            return await forward(request)
+            result = await forward(request.with_value(variant.id) if variant else request)
+        self._remember(session)
+        return result
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
-        changing = self.session(request).state(SessionModels).changing
-        if changing.locked():
-            async with changing:
+        session = self.session(request)
+        models = session.state(SessionModels)
+        if models.changing.locked():
+            async with models.changing:
                 pass
+        if models.remembered is None:
+            self._remember(session)
         return await forward(request)
+
+
+def _choice(session: Session) -> Preferences:
+    level = session.option("thought_level")
+    return Preferences(session.model, level.current_value if level else None)
 
 
 def _unknown_model(wanted: str, offered: Iterable[str]) -> RpcError:

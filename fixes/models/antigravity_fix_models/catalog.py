@@ -1,7 +1,7 @@
 """A flat list of models, read as families that each have some thinking levels."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agyproxy import JSON
@@ -53,9 +53,15 @@ class Catalog:
         """The variant with this id, or else the one of this family that is nearest to `level`."""
         if exact := self.variants.get(wanted) or self.variants.get(_RENAMED.get(wanted, "")):
             return exact
-        target = LEVELS.index(level if level in LEVELS[1:] else "high")
-        highest_first = reversed(self.levels(wanted).values())
-        return min(highest_first, key=lambda v: abs(LEVELS.index(v.level) - target), default=None)
+        variants = self.levels(wanted)
+        return variants[nearest_level(level, list(variants))] if variants else None
+
+
+def nearest_level(wanted: str, offered: Sequence[str]) -> str:
+    """Of two that are as near, the higher."""
+    target = LEVELS.index(wanted if wanted in LEVELS[1:] else "high")
+    highest_first = [level for level in reversed(LEVELS) if level in offered]
+    return min(highest_first, key=lambda each: abs(LEVELS.index(each) - target), default=offered[0])
 
 
 def _parse(id: str, name: str) -> Variant:

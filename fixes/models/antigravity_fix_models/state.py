@@ -5,7 +5,15 @@ from collections.abc import Sequence
 import attrs
 import trio
 
-from agyproxy import JSON, AvailableCommandsUpdate, ConfigOption, OpenSessionResult, Session, dig
+from agyproxy import (
+    JSON,
+    AvailableCommandsUpdate,
+    ConfigOption,
+    OpenSessionResult,
+    Preferences,
+    Session,
+    dig,
+)
 from antigravity_fix_models.catalog import Catalog, Variant
 
 
@@ -20,6 +28,8 @@ class SessionModels:
     #: While the answer to `session/new` waits for the user's defaults to be set: the agent's list
     #: of commands, which editors would drop if it came before that answer. Else None.
     early_commands: list[AvailableCommandsUpdate] | None = None
+    #: What the session would reopen with. None until the defaults of -m and -e are on record.
+    remembered: Preferences | None = None
 
     def learn(self, session: Session, result: OpenSessionResult) -> None:
         listed = _names(dig(result.models, "availableModels") or (), "modelId")

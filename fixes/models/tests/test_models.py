@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agyproxy import Preferences, RpcError
+from agyproxy.records import SessionRecords
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from agyproxy.testing.kernel import PROFILES
 from antigravity_fix_models import Models
@@ -261,3 +262,44 @@ async def test_turns_are_left_alone(kernel):
 def test_the_demo():
     assert scenario.run(None)[-1].startswith("error")
     assert scenario.run(Models)[-1].endswith("gemini-pro-agent")
+
+
+@pytest.mark.parametrize("reopen", ["load", "resume"])
+@pytest.mark.parametrize("chosen_by", ["option", "flat id", "flags"])
+@on_mock_clock
+async def test_a_reopened_thread_has_its_model(kernel, chosen_by, reopen):
+    preferences = Preferences("gemini-3.1-pro", "low") if chosen_by == "flags" else None
+    async with simulate(Models(), agent=kernel, preferences=preferences) as editor:
+        if chosen_by == "option":
+            await editor.set_option("model", "gemini-3.1-pro")
+            await editor.set_option("effort", "low")
+        elif chosen_by == "flat id":
+            await set_model(editor, "gemini-3.1-pro-low")
+        await editor.prompt("Hello.")
+        session = editor.session_id
+    async with simulate(Models(), agent=kernel) as editor:
+        assert "flash" in await running(editor)
+        await getattr(editor, reopen)(session)
+        shown = controls(editor.opened)
+        assert (shown["model"][0], shown["thought_level"][0]) == ("gemini-3.1-pro", "low")
+        assert await running(editor) == "gemini-3.1-pro-low"
+
+
+@on_mock_clock
+async def test_a_thread_whose_model_is_gone_still_opens(kernel):
+    async with simulate(Models(), agent=kernel) as editor:
+        await editor.prompt("Hello.")
+        SessionRecords("models").write(editor.session_id, {"model": "gemini-1", "effort": "low"})
+        [notice] = (await editor.load()).notices
+        assert "'gemini-1' is not available" in notice
+        assert "flash" in await running(editor)
+
+
+@pytest.mark.parametrize(("wanted", "level"), [("medium", "high"), ("minimal", "low")])
+@on_mock_clock
+async def test_paseo_gets_the_nearest_level(kernel, wanted, level):
+    async with simulate(Models(), agent=kernel, start=False) as editor:
+        await editor.initialize("Paseo")
+        await editor.new_session()
+        await editor.set_option("model", "gemini-3.1-pro")
+        assert controls(await editor.set_option("effort", wanted))["thought_level"][0] == level

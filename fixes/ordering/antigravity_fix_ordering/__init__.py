@@ -8,7 +8,11 @@ from agyproxy import (
     Notification,
     OpenSession,
     OpenSessionResult,
+    PermissionResult,
     Place,
+    Prompt,
+    PromptResult,
+    RequestPermission,
     Session,
     Timer,
     ToolCall,
@@ -21,7 +25,7 @@ from agyproxy import (
 from agyproxy.antigravity import KernelFix, phrases
 
 _SECONDS_TO_HOLD_EARLY_UPDATES = 30
-_BETWEEN_SENTENCES = ("\n", ". ", "! ", "? ")
+_BETWEEN_SENTENCES = ("\n", ". ", "! ", "? ", "\u3002", "\uff01", "\uff1f")
 
 
 @attrs.define(eq=False, repr=False)
@@ -32,6 +36,15 @@ class _Sentence:
     last_text: str = "\n"
     message_id: str | None = None
     pause: Timer | None = None
+    #: Not kept by `hold`, which would release them when a subagent reads through the editor.
+    waiting: list[ToolUpdate] = attrs.Factory(list)
+    deadline: Timer | None = None
+
+    def take_waiting(self) -> list[ToolUpdate]:
+        if self.deadline:
+            self.deadline.cancel()
+        waiting, self.waiting, self.deadline = self.waiting, [], None
+        return waiting
 
 
 class Ordering(KernelFix):
@@ -92,33 +105,54 @@ class Ordering(KernelFix):
             return None
         return update
 
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        try:
+            return await forward(request)
+        finally:
+            if self.turn.tool_call_count:
+                self._send_waiting(self.turn.state(_Sentence))
+
+    @on
+    async def permission(
+        self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
+    ) -> PermissionResult:
+        if turn := self.session(request).turn:
+            self._send_waiting(turn.state(_Sentence))
+        return await forward(request)
+
     def _tool(self, update: ToolUpdate, sentence: _Sentence) -> Update | None:
         interrupts = isinstance(update, ToolCall) and not sentence.last_text.endswith(
             _BETWEEN_SENTENCES
         )
         sentence.has_subagent |= _starts_subagent(update)
-        if interrupts or self.held(update.session_id):
-            self.hold(update, at_most=self.options.max_hold)
-            return None
-        return update
+        if not (interrupts or sentence.waiting):
+            return update
+        if not sentence.waiting:
+            seconds = self.options.max_hold
+            sentence.deadline = self.call_later(seconds, lambda: self._send_waiting(sentence))
+        sentence.waiting.append(update)
+        return None
 
     def _text(self, chunk: AgentMessageChunk, sentence: _Sentence) -> list[Notification]:
         after_full_stop = sentence.last_text.endswith((".", "!", "?")) and chunk.text[0].isspace()
         if after_full_stop or chunk.message_id != sentence.message_id:
-            self.release(chunk.session_id)
+            self._send_waiting(sentence)
         sentence.last_text, sentence.message_id = chunk.text, chunk.message_id
         if sentence.pause:
             sentence.pause.cancel()
         if chunk.text.endswith(_BETWEEN_SENTENCES):
-            return [chunk, *self.take(chunk.session_id)]
-        sentence.pause = self.call_later(
-            self.options.pause, lambda: self._paused(chunk.session_id, sentence)
-        )
+            return [chunk, *sentence.take_waiting()]
+        sentence.pause = self.call_later(self.options.pause, lambda: self._paused(sentence))
         return [chunk]
 
-    def _paused(self, session_id: str, sentence: _Sentence) -> None:
+    def _paused(self, sentence: _Sentence) -> None:
         sentence.last_text = "\n"
-        self.release(session_id)
+        self._send_waiting(sentence)
+
+    def _send_waiting(self, sentence: _Sentence) -> None:
+        for update in sentence.take_waiting():
+            self.send(update)
 
 
 def _starts_subagent(update: ToolUpdate) -> bool:

@@ -111,3 +111,26 @@ async def test_a_tool_call_does_not_move_behind_the_next_message():
         agent.update("agent_message_chunk", content={"type": "text", "text": "New"}, messageId="m2")
         await editor.idle()
         assert kinds(editor.received[-2:]) == ["tool_call", "agent_message_chunk"]
+
+
+@pytest.mark.parametrize("overtakes", [False, True])
+@on_mock_clock
+async def test_a_subagents_read_through_the_editor_leaves_the_sentence_whole(overtakes):
+    kernel, files = Kernel(fs_overtakes=overtakes), {"/work/notes.txt": "alpha"}
+    async with simulate(Ordering(), agent=kernel, files=files) as editor:
+        reply = await editor.prompt("subagent")
+    shown = "".join(
+        "<call>" if "toolCallId" in each else each.get("content", {}).get("text", "")
+        for each in reply.updates
+    )
+    assert "[the notes](notes.txt) now. <call>" in shown
+    assert editor.messages("fs/read_text_file")
+
+
+@on_mock_clock
+async def test_the_turns_answer_does_not_overtake_a_waiting_call():
+    async with simulate(Ordering(), agent=ScriptedAgent("antigravity-acp")) as editor:
+        agent = await interrupt_a_sentence(editor)
+        agent.end_turn(agent.messages("session/prompt")[0])
+        await editor.idle()
+        assert kinds(editor.received[-2:]) == ["tool_call", "answer"]

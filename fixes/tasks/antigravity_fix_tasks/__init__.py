@@ -1,6 +1,7 @@
 """Subagents, background commands and timers hold a turn open, and the kernel shows none of them."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 
 import attrs
@@ -16,6 +17,8 @@ from agyproxy import (
     PromptResult,
     Session,
     TextChunk,
+    ToolCall,
+    ToolCallUpdate,
     ToolUpdate,
     Turn,
     UsageUpdate,
@@ -72,7 +75,7 @@ class Tasks(KernelFix):
         if isinstance(update, ToolUpdate):
             if board.see(update):  # The database has the subagents' roles.
                 attempt.start_soon(self._look, turn)
-            else:
+            elif update.finished and board.tasks:
                 self._publish(turn)
         elif isinstance(update, TextChunk) and not attempt.cancelled and board.model_spoke():
             self._publish(turn)
@@ -113,9 +116,27 @@ class Tasks(KernelFix):
 
     def _publish(self, turn: Turn) -> None:
         board, agents = turn.state(StoredBoard), turn.session.state(_AgentsPlan)
-        if (entries := [task.entry() for task in board.tasks]) != board.shown:
+        if self.view.editor.habits.repeats_plans:
+            self._publish_cards(turn)
+        elif (entries := board.entries()) != board.shown:
             board.shown = entries
             self.send(Plan(session_id=turn.session.id, entries=[*agents.entries, *entries]))
+
+    def _publish_cards(self, turn: Turn) -> None:
+        """A tool call changes in place in every editor. A command has one already."""
+        for task in turn.state(StoredBoard).tasks:
+            if task.kind != "Command" and (entry := task.entry()) != task.on_card:
+                kind = ToolCallUpdate if task.on_card else ToolCall
+                task.on_card, task.call_id = entry, task.call_id or f"task-{os.urandom(8).hex()}"
+                self.send(
+                    kind(
+                        session_id=turn.session.id,
+                        tool_call_id=task.call_id,
+                        title=entry["content"],
+                        kind="other",
+                        status="failed" if entry["status"] == "pending" else entry["status"],
+                    )
+                )
 
 
 def _at_work(session: Session) -> Attempt | None:

@@ -17,6 +17,7 @@ class StoredBoard(Board):
         #: The engine changes a row in place as its tool goes on, so these are read again.
         self._unfinished: set[int] = set()
         self._by_row: dict[int, Task] = {}
+        self._with_row: set[Task] = set()
 
     async def catch_up(self, conversation: Conversation) -> None:
         """Raises `UnreadableError`."""
@@ -45,12 +46,11 @@ class StoredBoard(Board):
 
     def _command(self, step: Step, call: Call) -> None:
         if step.task_id and step.idx not in self._by_row and step.status != Status.DONE:
-            line, taken = call.arguments.get("CommandLine"), self._by_row.values()
-            free = (task for task in self.commands.values() if task not in taken)
-            if task := next((task for task in free if task.name == line), None):
-                self._by_row[step.idx] = task
-                if task not in self.tasks:
-                    self.tasks.append(task)
+            line = call.arguments.get("CommandLine")
+            alike = (task for task in self.commands.values() if task.name == line)
+            if task := next((task for task in alike if task not in self._with_row), None):
+                self._by_row[step.idx] = self.add(task)
+                self._with_row.add(task)
         # A command that is killed gets no frame.
         if step.status == Status.CANCELED and step.idx in self._by_row:
             self._by_row[step.idx].state = STOPPED
@@ -62,16 +62,14 @@ class StoredBoard(Board):
             arguments = call.arguments
             when = arguments.get("CronExpression") or f"{arguments.get('DurationSeconds')} s"
             self._by_row[step.idx] = Task(f"Timer ({when})", str(arguments.get("Prompt", "")))
-            self.tasks.append(self._by_row[step.idx])
+            self.add(self._by_row[step.idx])
 
     def _launch(self, step: Step) -> None:
         for subagent in step.subagents if step.status == Status.DONE else ():
             if subagent.conversation_id:
-                if not self._subagents:
-                    self.tasks = [task for task in self.tasks if task.kind != "Subagent"]
-                task = Task("Subagent", subagent.role or subagent.type)
+                task = self._unnamed.pop(0) if self._unnamed else self.add(Task("Subagent", ""))
+                task.name = subagent.role or subagent.type
                 self._subagents[subagent.conversation_id] = task
-                self.tasks.append(task)
 
     def _report(self, step: Step) -> None:
         # What a subagent sends in its own name is a message from work that goes on.

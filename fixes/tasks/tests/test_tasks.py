@@ -259,3 +259,41 @@ async def test_a_follow_up_is_watched_too(home):
         await trio.sleep(19)
         assert statuses(reply) == ["in_progress"] * 3
         assert statuses(await reply) == ["completed"] * 3
+
+
+@on_mock_clock
+async def test_what_is_sent_grows_in_proportion_to_the_commands():
+    async def plan_bytes(count):
+        async def model(turn):
+            for number in range(count):
+                await turn.background(f"make {number}", seconds=1, exit_code=int(number == 7))
+                await turn.say("Started. ")
+
+        async with simulate(Tasks(), agent=Kernel(model=model)) as editor:
+            await editor.set_mode("yolo")
+            reply = await editor.prompt("Go.")
+        assert plan(reply)[1:] == [
+            (f"In all: 0 running, {count - 1} done, 1 failed or stopped", "pending")
+        ]
+        assert plan(reply)[0][0].startswith("Command: make 7 (failed")
+        return len(json.dumps(reply.of_kind("plan")))
+
+    assert await plan_bytes(160) < 5 * await plan_bytes(40)
+
+
+@pytest.mark.parametrize("name", ["Paseo", "vscode-acp-client"])
+@on_mock_clock
+async def test_an_editor_that_repeats_plans_gets_one_card_for_each_task(name, home):
+    async with simulate(Tasks(), agent=Kernel(model=three_tasks, home=home), start=False) as editor:
+        await editor.initialize(name)
+        await editor.new_session()
+        reply = editor.prompt("Go.")
+        await trio.sleep(60)
+        cards = [call for call in reply.tool_calls if call["toolCallId"].startswith("task-")]
+        assert [(card["title"], card["status"]) for card in cards] == [
+            ("Subagent: Reviewer", "completed"),
+            ("Timer (80 s): Check", "in_progress"),
+        ]
+        await reply
+    assert [call["status"] for call in reply.tool_calls] == ["completed"] * 4
+    assert not reply.of_kind("plan")

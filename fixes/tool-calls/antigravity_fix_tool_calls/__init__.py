@@ -1,11 +1,16 @@
-"""The kernel shows a new file as two calls, hides commands' output, and can leave calls open."""
+"""Antigravity's tool calls name no file, lack output and diffs, and can show twice or never end."""
 
+import contextlib
+import time
 from typing import Any
 
 import attrs
+import trio
 
 from agyproxy import (
+    EDITOR,
     Forward,
+    Middleware,
     PermissionResult,
     Place,
     Prompt,
@@ -14,55 +19,93 @@ from agyproxy import (
     RequestPermission,
     Session,
     ToolCall,
-    ToolCallFields,
     ToolCallUpdate,
     ToolUpdate,
     WriteTextFile,
     on,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import is_antigravity, is_engine, is_kernel
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from antigravity_fix_tool_calls.cards import Card
 from antigravity_fix_tool_calls.editor_files import EditorFiles
-from antigravity_fix_tool_calls.output import command_output, text_content
+from antigravity_fix_tool_calls.output import text_content
+from antigravity_fix_tool_calls.second_ids import SecondIds
+from antigravity_fix_tool_calls.stored import StoredCalls
 
 _FileRequest = ReadTextFile | WriteTextFile
 
+_MAX_CLOSED = 16
 _NO_RESULT = "The turn ended before this call reported a result."
+#: The seconds between looks at running commands. They grow while none has new output.
+_SOONEST, _LATEST = 0.5, 5
+#: The engine can report an edit a moment before it has stored it.
+_SECONDS_BEFORE_EACH_LOOK_FOR_A_DIFF = (0, 0.02, 0.1, 0.3)
 
 
 @attrs.define(eq=False, repr=False)
 class _Calls:
-    #: The calls that the editor shows as unfinished, and whether it shows content for each.
-    open: dict[str, bool] = attrs.Factory(dict)
-    #: The file of each approved edit that hasn't started, oldest first.
-    approved: dict[str, str] = attrs.Factory(dict)
-    #: For an edit that runs under a second id, the id that was approved.
-    approved_as: dict[str, str] = attrs.Factory(dict)
-    #: The ids that the kernel will wrongly report as failed.
-    ignored: set[str] = attrs.Factory(set)
+    #: The calls of a turn that the editor shows as unfinished.
+    open: dict[str, Card] = attrs.Factory(dict)
+    #: The latest calls that may be updated though they have finished, as in a replay.
+    closed: dict[str, Card] = attrs.Factory(dict)
+    #: The updates that complete an edit, while its diff is being looked up.
+    completions: dict[str, ToolUpdate] = attrs.Factory(dict)
+    completed: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
+    ids: SecondIds = attrs.Factory(SecondIds)
     files: EditorFiles = attrs.Factory(EditorFiles)
+    #: Whether a look at the running commands is due.
+    watching: bool = False
+    #: When the first of the unanswered turns began, and their rows once those are needed.
+    prompted_at: float = 0
+    _stored: StoredCalls | None = None
+
+    @property
+    def stored(self) -> StoredCalls:
+        self._stored = self._stored or StoredCalls(since=self.prompted_at)
+        return self._stored
+
+    def forget_rows(self) -> None:
+        self.prompted_at, self._stored = 0, None
 
 
-class ToolCalls(KernelFix):
-    """Show each tool call once, with its output, and close what a turn leaves open."""
+class ToolCalls(Middleware):
+    """Show each tool call once, with a readable title, its output or diff, and its true status."""
 
-    place = Place.TURN + 1
+    # Other middleware knows a call by the agent's own title and status.
+    place = Place.EDITOR + 1
+    before = ("ordering",)
+
+    def applies(self) -> bool:
+        return is_antigravity(self.view.agent) and self.view.protocol_version == 1
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        turn = self.turn
+        calls = turn.session.state(_Calls)
+        calls.prompted_at = calls.prompted_at or time.time()
         try:
             return await forward(request)
         finally:
-            turn = self.turn
-            if not any(other.attempts for other in turn.session.turns if other is not turn):
+            others = [other for other in turn.session.turns if other is not turn]
+            if not others:
+                calls.forget_rows()
+            if (turn.tool_call_count or calls.open) and not any(each.attempts for each in others):
                 self._close_all(turn.session)
+            while calls.completions and turn.prompts_sent:
+                await calls.completed.park()
 
     @on
     async def permission(
         self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
     ) -> PermissionResult:
+        session, call = self.session(request), request.tool_call
+        calls = session.state(_Calls)
+        card = calls.open.get(call.tool_call_id) or Card(self.view.editor, session.cwd)
+        if card.kind != "execute" and (title := card.titled(call)) != call.title:
+            request = attrs.evolve(request, tool_call=attrs.evolve(call, title=title))
         result = await forward(request)
-        if request.allowed_by(result) and (path := _edited_file(request.tool_call)):
-            self.session(request).state(_Calls).approved[request.tool_call.tool_call_id] = path
+        if request.allowed_by(result) and is_kernel(self.view.agent):
+            calls.ids.approve(call)
         return result
 
     @on
@@ -78,71 +121,138 @@ class ToolCalls(KernelFix):
             files.answered(session, kind, request.path, served=served)
 
     @on
-    def update(self, update: ToolUpdate) -> ToolUpdate | None:
+    def update(self, update: ToolUpdate) -> list[ToolUpdate]:
         session = self.session(update)
         calls = session.state(_Calls)
-        if update.tool_call_id in calls.ignored:
-            return None
-        update = _under_approved_id(update, calls)
-        call_id = update.tool_call_id
-        has_content = bool(update.content) or calls.open.get(call_id, False)
+        if update.tool_call_id in calls.ids.ignored:
+            return []
+        update = calls.ids.under_approved_id(update)
+        id = update.tool_call_id
+        card = calls.open.get(id) or calls.closed.get(id)
+        if card is None:
+            card = Card(self.view.editor, session.cwd)
+            if isinstance(update, ToolCall):
+                if (session.turn or is_engine(self.view.agent)) and not update.finished:
+                    calls.open[id] = card
+                else:
+                    _remember(calls.closed, id, card)
+        if id not in calls.open:
+            return card.show(update)
         if update.finished:
-            calls.open.pop(call_id, None)
-            # The kernel keeps such a call open until the turn ends, and fails it with the turn.
-            if calls.files.ended(call_id) and update.status == "failed":
-                return attrs.evolve(update, status="completed", raw_output=None)
-        elif call_id in calls.open or (isinstance(update, ToolCall) and session.turn):
-            calls.open[call_id] = has_content
-            if update.status == "in_progress":
-                calls.files.started(session, session.tool_calls.get(call_id, update))
-        if not has_content and (output := command_output(update.raw_output)):
-            return attrs.evolve(update, content=text_content(output))
-        return update
+            del calls.open[id]
+            return self._finish(session, card, update)
+        if update.status == "in_progress":
+            calls.files.started(session, session.tool_calls.get(id, update))
+        shown = card.show(update)
+        if card.is_running_command and not calls.watching:
+            calls.watching = True
+            self._look_later(session, _SOONEST)
+        return shown
+
+    def _finish(self, session: Session, card: Card, update: ToolUpdate) -> list[ToolUpdate]:
+        calls = session.state(_Calls)
+        # The kernel keeps such a call open until the turn ends, and fails it with the turn.
+        if calls.files.ended(update.tool_call_id) and update.status == "failed":
+            return card.show(attrs.evolve(update, status="completed", raw_output=None))
+        shown = card.show(update)
+        is_edit = card.kind == "edit" and update.status == "completed"
+        if is_edit and card.path and session.turn and not _is_subagents(update):
+            stored = calls.stored
+            number = stored.count_edit(card.path)
+            if not card.has_content and (conversation := self._conversation(session)):
+                [calls.completions[update.tool_call_id]] = shown
+                self.start_soon(self._complete, shown[0], conversation, stored, card.path, number)
+                return []
+        return shown
+
+    async def _complete(
+        self,
+        update: ToolUpdate,
+        conversation: Conversation,
+        stored: StoredCalls,
+        path: str,
+        number: int,
+    ) -> None:
+        calls = self.session(update).state(_Calls)
+        try:
+            with contextlib.suppress(UnreadableError), trio.move_on_after(1):
+                for seconds in _SECONDS_BEFORE_EACH_LOOK_FOR_A_DIFF:
+                    await trio.sleep(seconds)
+                    await stored.catch_up(conversation)
+                    if diffs := stored.diffs(path, number):
+                        update = attrs.evolve(update, content=diffs)
+                        break
+        finally:
+            calls.completions.pop(update.tool_call_id, None)
+            self.send(update)
+            calls.completed.unpark_all()
+
+    def _look_later(self, session: Session, seconds: float) -> None:
+        def due() -> None:
+            calls = session.state(_Calls)
+            calls.watching = any(card.is_running_command for card in calls.open.values())
+            if calls.watching:
+                self.start_soon(self._show_output, session, seconds)
+
+        self.call_later(seconds, due)
+
+    async def _show_output(self, session: Session, waited: float) -> None:
+        calls, conversation = session.state(_Calls), self._conversation(session)
+        if not (conversation and session.turn):
+            calls.watching = False
+            return
+        stored, wait = calls.stored, min(waited * 1.5, _LATEST)
+        await self.room_toward(EDITOR)
+        with contextlib.suppress(UnreadableError):
+            await stored.catch_up(conversation)
+        outputs = stored.running_commands()
+        for id, card in list(calls.open.items()):
+            rows = outputs.get(card.title or "") if card.is_running_command else None
+            if rows and (output := rows.pop(0)) and output != card.output:
+                blank = ToolCallUpdate(session_id=session.id, tool_call_id=id)
+                self.send(card.progress(blank, output))
+                wait = _SOONEST
+        # Each look reads every running command's row.
+        self._look_later(session, max(wait, len(calls.open) / 100))
+
+    def _conversation(self, session: Session) -> Conversation | None:
+        view = self.view
+        if view.replaying or view.launch.remote or not is_kernel(view.agent):
+            return None
+        return Conversation.find(session.id, view.launch.env)
 
     def _close_all(self, session: Session) -> None:
+        if is_engine(self.view.agent):  # Its commands outlive a turn, and it closes each call.
+            return
         calls = session.state(_Calls)
-        for call_id, has_content in calls.open.items():
-            if served := calls.files.ended(call_id):
-                calls.ignored.add(call_id)
-            self.send(
-                ToolCallUpdate(
-                    session_id=session.id,
-                    tool_call_id=call_id,
-                    # ACP has no status for "cancelled" or "unknown".
-                    status="completed" if served else "failed",
-                    content=None if has_content or served else text_content(_NO_RESULT),
-                )
+        for id, card in calls.open.items():
+            if served := calls.files.ended(id):
+                calls.ids.ignored.add(id)
+            explained = served or card.has_content or card.output
+            closing = ToolCallUpdate(
+                session_id=session.id,
+                tool_call_id=id,
+                # ACP has no status for "cancelled" or "unknown".
+                status="completed" if served else "failed",
+                content=None if explained else text_content(_NO_RESULT),
             )
+            for update in card.show(closing):
+                self.send(update)
+            # The kernel may yet close it, and that must not replace a terminal with text.
+            _remember(calls.closed, id, card)
         calls.open.clear()
-        calls.approved.clear()
+        calls.ids.approved.clear()
         # After an early answer to a cancel, the kernel's own closing updates are still to come.
         if not session.busy:
-            calls.approved_as.clear()
-            calls.ignored.clear()
-            calls.files = EditorFiles()
+            calls.ids, calls.files = SecondIds(), EditorFiles()
 
 
-def _under_approved_id(update: ToolUpdate, calls: _Calls) -> ToolUpdate:
-    call_id = update.tool_call_id
-    calls.approved.pop(call_id, None)
-    if isinstance(update, ToolCall) and update.status != "pending":
-        path = _edited_file(update)
-        if approved := next((id for id, file in calls.approved.items() if file == path), None):
-            del calls.approved[approved]
-            calls.approved_as[call_id] = approved
-            calls.ignored.add(approved)
-    if call_id not in calls.approved_as:
-        return update
-    # Only the progress is taken over: the approved call has the diff and the whole input.
-    return ToolCallUpdate(
-        session_id=update.session_id,
-        tool_call_id=calls.approved_as[call_id],
-        title=update.title,
-        status=update.status,
-        raw_output=update.raw_output,
-        meta=update.meta,
-    )
+def _remember(cards: dict[str, Card], id: str, card: Card) -> None:
+    cards[id] = card
+    if len(cards) > _MAX_CLOSED:
+        del cards[next(iter(cards))]
 
 
-def _edited_file(call: ToolCallFields) -> str | None:
-    return call.locations[0].get("path") if call.kind == "edit" and call.locations else None
+def _is_subagents(update: ToolUpdate) -> bool:
+    """A subagent has no rows in the database."""
+    return update.tool_call_id.rpartition(":")[0] not in ("", update.session_id)

@@ -3,9 +3,8 @@
 import collections
 import os
 
-from agyproxy import Session, ToolCallFields, dig
-
-_PATH_KEYS = ("target_file", "absolute_path", "AbsolutePath", "file_path")
+from agyproxy import Session, ToolCallFields
+from antigravity_fix_tool_calls.titles import path_of
 
 #: A call's kind, "read" or "edit", and its file.
 _Access = tuple[str | None, str]
@@ -23,9 +22,7 @@ class EditorFiles:
         self._answers = collections.defaultdict[_Access, list[bool]](list)
 
     def started(self, session: Session, call: ToolCallFields) -> None:
-        paths = (dig(call.raw_input, key) for key in _PATH_KEYS)
-        path = call.locations[0].get("path") if call.locations else next(filter(None, paths), None)
-        if isinstance(path, str):
+        if path := path_of(call):
             self._started.setdefault(call.tool_call_id, _access(session, call.kind, path))
 
     def answered(self, session: Session, kind: str, path: str, *, served: bool) -> None:

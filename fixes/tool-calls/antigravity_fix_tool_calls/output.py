@@ -6,23 +6,44 @@ from agyproxy import JSON, dig
 
 #: The whole output stays in `rawOutput`. Doubling a huge one could pass an editor's line limit.
 MAX_CHARACTERS = 50_000
+_LATEST_LINES, _LATEST_CHARACTERS = 12, 1000
 
 _TERMINAL_CODES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 
 
-def command_output(raw_output: object) -> str:
+def output_of(raw_output: object) -> str | None:
+    """By the kernel's name for it, or that of `agy`."""
+    outputs = (dig(raw_output, key) for key in ("combinedOutput", "output"))
+    return next((output for output in outputs if isinstance(output, str)), None)
+
+
+def exit_code_of(raw_output: object) -> int | None:
+    codes = (dig(raw_output, key) for key in ("exitCode", "exit_code"))
+    return next((code for code in codes if isinstance(code, int)), None)
+
+
+def command_output(raw_output: object, *, fenced: bool = True) -> str:
     """Empty if this is no command's result, or there is nothing to show."""
-    output, code = dig(raw_output, "combinedOutput"), dig(raw_output, "exitCode")
-    paragraphs = []
-    if isinstance(output, str) and output.strip():
+    output, paragraphs = output_of(raw_output) or "", []
+    if output.strip():
         if len(output) > MAX_CHARACTERS:
             paragraphs.append(f"The last {MAX_CHARACTERS:,} of {len(output):,} characters:")
-        text = _as_on_a_terminal(output[-MAX_CHARACTERS:])
-        fence = "`" + max(["``", *re.findall("`+", text)], key=len)
-        paragraphs.append(f"{fence}\n{text}\n{fence}")
-    if isinstance(code, int) and code:
+        paragraphs.append(_literal(output[-MAX_CHARACTERS:], fenced))
+    if code := exit_code_of(raw_output):
         paragraphs.append(f"Exit code {code}")
     return "\n\n".join(paragraphs)
+
+
+def latest_output(output: str, *, fenced: bool) -> str:
+    """The last lines of a running command. Content can't be added to, only sent again whole."""
+    lines = output[-_LATEST_CHARACTERS:].rstrip().split("\n")[-_LATEST_LINES:]
+    return _literal("\n".join(lines), fenced) if any(lines) else ""
+
+
+def _literal(output: str, fenced: bool) -> str:
+    text = _as_on_a_terminal(output)
+    fence = "`" + max(["``", *re.findall("`+", text)], key=len)
+    return f"{fence}\n{text}\n{fence}" if fenced else text
 
 
 def _as_on_a_terminal(output: str) -> str:

@@ -87,7 +87,8 @@ def test_a_call_without_locations_is_known_by_its_input(key):
 
 
 @on_mock_clock
-async def test_left_alone():
+async def test_left_alone_but_for_the_titles():
     async with simulate(ToolCalls(), agent=Kernel(model=work), files={}) as editor:
         assert statuses(await editor.prompt("Go.")) == ["completed"] * 3
-        assert not list(editor.traffic.made_or_changed())
+        changed = [each.frame.line for each in editor.traffic.made_or_changed()]
+        assert all(b'"title"' in line for line in changed)

@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from agyproxy import AGENT, EDITOR, dig
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_tool_calls import ToolCalls
 from antigravity_fix_tool_calls.output import MAX_CHARACTERS, command_output
@@ -12,6 +13,12 @@ def statuses(seen):
 
 def text_of(call):
     return call["content"][0]["content"]["text"]
+
+
+def untitled(traffic, side, inbound):
+    frames = [c.frame.body for c in traffic.crossings if (c.side, c.inbound) == (side, inbound)]
+    updates = filter(None, (dig(frame, "params", "update") for frame in frames))
+    return [{key: value for key, value in each.items() if key != "title"} for each in updates]
 
 
 async def abandon_calls(editor, agent, end):
@@ -153,14 +160,14 @@ async def test_an_overlapping_prompt_does_not_close_the_calls_of_the_running_one
 
 @pytest.mark.parametrize("mode", ["default", "yolo"])
 @on_mock_clock
-async def test_left_alone(mode):
+async def test_left_alone_but_for_the_titles(mode):
     async with simulate(ToolCalls()) as editor:
         await editor.set_mode(mode)
         await editor.prompt("edit a b c ;; read a ;; mcp s t ;; ask ;; run true ;; subagent")
         editor.permission = "deny"
         reply = await editor.prompt("create a.txt x")
         assert statuses(reply) == ["failed" if mode == "default" else "completed"]
-        assert not list(editor.traffic.made_or_changed())
+        assert untitled(editor.traffic, EDITOR, False) == untitled(editor.traffic, AGENT, True)
 
 
 @on_mock_clock

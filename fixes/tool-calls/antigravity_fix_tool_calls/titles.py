@@ -1,0 +1,83 @@
+"""Titles that say what a call does, and to which file."""
+
+import contextlib
+import json
+import re
+from pathlib import PurePath
+
+from agyproxy import JSON, ToolCallFields, dig
+
+_LONGEST = 200
+_PATH_KEYS = ("TargetFile", "target_file", "AbsolutePath", "absolute_path", "file_path", "Path")
+#: The kernel's titles, and those of `agy acp` for a file.
+_PLACEHOLDER = re.compile(r"(?:Run|Running) (?P<tool>[\w.-]+)\??|File .+")
+#: For each tool, the start of its title and the arguments of which the first follows.
+_TITLES = {
+    "ask_question": ("Ask", ("questions",)),
+    "define_subagent": ("Define subagent", ("name", "Name")),
+    "find_by_name": ("Find", ("Pattern",)),
+    "generate_image": ("Generate image", ("ImageName", "Prompt", "prompt")),
+    "grep_search": ("Search", ("Query", "query")),
+    "invoke_subagent": ("Start subagent", ("Subagents",)),
+    "list_dir": ("List", ("DirectoryPath", "directory_path")),
+    "manage_subagents": ("Manage subagents", ("Action",)),
+    "manage_task": ("Manage task", ("Action",)),
+    "read_url_content": ("Fetch", ("Url", "url")),
+    "schedule": ("Set timer", ("Prompt",)),
+    "search_web": ("Search the web", ("query", "Query")),
+    "start_subagent": ("Start subagent", ("Subagents",)),
+}
+
+
+def arguments_of(call: ToolCallFields) -> JSON:
+    arguments = call.raw_input
+    if isinstance(arguments, str):  # As the kernel replays them.
+        with contextlib.suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def path_of(call: ToolCallFields) -> str | None:
+    paths = map(arguments_of(call).get, _PATH_KEYS)
+    path = call.locations[0].get("path") if call.locations else next(filter(None, paths), None)
+    return path if isinstance(path, str) else None
+
+
+def is_placeholder(call: ToolCallFields) -> bool:
+    """A command's title is the command, and a question's is the question."""
+    asks = call.tool_call_id.startswith("interaction_")
+    return call.kind != "execute" and not asks and bool(_PLACEHOLDER.fullmatch(call.title or ""))
+
+
+def title_of(call: ToolCallFields, cwd: str | None) -> str | None:
+    """A title in place of a placeholder."""
+    found = _PLACEHOLDER.fullmatch(call.title or "")
+    tool = found["tool"] if found else None
+    if tool not in _TITLES and call.kind in ("read", "edit") and (path := path_of(call)):
+        # The kernel also "creates" a file that exists, and only a diff can tell.
+        is_new = tool in ("create_file", "client_create_file", "write_to_file")
+        replaces = any(part.get("oldText") for part in call.content or ())
+        verb = "Read" if call.kind == "read" else "Write" if is_new and not replaces else "Edit"
+        return f"{verb} {_visible(_relative(path, cwd))}"
+    if tool not in _TITLES:
+        return tool or call.title
+    start, keys = _TITLES[tool]
+    subject = next(filter(None, map(arguments_of(call).get, keys)), "")
+    if isinstance(subject, list):
+        subject = ", ".join(str(dig(s, "Role") or dig(s, "question") or "") for s in subject)
+    subject = " ".join(_relative(str(subject), cwd).split())
+    # An address is what the user approves, so it is shown whole.
+    if len(subject) > _LONGEST and tool != "read_url_content":
+        subject = subject[: _LONGEST - 1] + "…"
+    return f"{start}: {_visible(subject)}" if subject else start
+
+
+def _relative(path: str, cwd: str | None) -> str:
+    with contextlib.suppress(ValueError):
+        return str(PurePath(path).relative_to(cwd)) if cwd else path
+    return path
+
+
+def _visible(text: str) -> str:
+    """Zed shows only a title's first line, and other control characters can disguise a name."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
