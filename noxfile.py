@@ -30,7 +30,9 @@ PUBLIC_MODULES = [
     "agyproxy.settings",
     "agyproxy.testing",
     "agyproxy.testing.kernel",
+    "agyproxy.tools",
     "agyproxy.transports.log",
+    "agyproxy.transports.process",
     "agyproxy.transports.loopback",
 ]
 

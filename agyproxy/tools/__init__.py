@@ -1,5 +1,6 @@
-"""Python functions as the agent's tools. Needs the `tools` extra."""
+"""Middleware that gives the agent tools. `ToolProvider` needs the `tools` extra."""
 
 from agyproxy.tools._provider import ToolProvider, tool
+from agyproxy.tools._server import ToolServer
 
-__all__ = ["ToolProvider", "tool"]
+__all__ = ["ToolProvider", "ToolServer", "tool"]

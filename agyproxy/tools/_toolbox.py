@@ -14,7 +14,7 @@ from mcp.server.mcpserver.tools import Tool
 from agyproxy.bus import MiddlewareError
 from agyproxy.bus.chain import describe
 from agyproxy.errors import UserError
-from agyproxy.transports.loopback import MAX_BODY_BYTES
+from agyproxy.transports.loopback import MAX_BODY_BYTES, Exchange
 
 
 class Toolbox:
@@ -57,7 +57,10 @@ class Toolbox:
             name = getattr(function, "__name__", function)
             raise MiddlewareError(f"{name} can't be a tool: {error}") from error
 
-    async def app(self, scope: Any, receive: Any, send: Any) -> None:
+    async def answer(self, exchange: Exchange) -> None:
+        await exchange.hand_to(self._app)
+
+    async def _app(self, scope: Any, receive: Any, send: Any) -> None:
         """Answer one request. Nothing is kept between two, so a restarted agent needs no care."""
         server = MCPServer(self._name, tools=self._tools, log_level=None, subscriptions=False)
         server.streamable_http_app(stateless_http=True, max_request_body_size=MAX_BODY_BYTES)
