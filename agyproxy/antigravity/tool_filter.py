@@ -2,11 +2,14 @@
 
 The kernel keeps one filter per session, and each new one replaces it. So ours is merged with
 *theirs*: the editor's, or else the saved one. Theirs is recorded first, so that it can be put
-back even after a kill.
+back even after a kill. The record has a copy beside the kernel's file: without one, our filter
+would pass for theirs once the state folder is deleted.
 """
 
+import contextlib
 import contextvars
 import re
+from pathlib import Path
 from typing import Self
 
 import attrs
@@ -15,13 +18,15 @@ import orjson
 from agyproxy.acp.requests import OpenSession, OpenSessionResult
 from agyproxy.acp.view import Session, View
 from agyproxy.antigravity.home import conversations_dir
-from agyproxy.bus import JSON, Forward
+from agyproxy.bus import JSON, Forward, RpcError
+from agyproxy.paths import writing_whole
 from agyproxy.records import SessionRecords
 
 #: Where in `_meta` the kernel looks. Releases before 1.4 know only the second.
 _META_KEYS = ("antigravity", "agy")
 _LISTS = ("enabledTools", "disabledTools")
 _RECORDS = SessionRecords("tool-filter")
+_COPY = ".agyproxy-filter"
 
 
 @attrs.frozen
@@ -37,6 +42,9 @@ class ToolFilter:
         lists = [each.enabled for each in (self, other) if each.enabled is not None]
         enabled = frozenset.intersection(*lists) if lists else None
         return ToolFilter(enabled, self.disabled | other.disabled)
+
+    def passes(self, name: str) -> bool:
+        return (self.enabled is None or name in self.enabled) and name not in self.disabled
 
     def to_json(self) -> JSON:
         # Google's SDK refuses both lists at once. An empty `disabledTools` clears a saved filter.
@@ -84,6 +92,8 @@ class ToolFilter:
 
 
 NO_FILTER = ToolFilter()
+#: Every session has this by default, so it earns no copy, and no refusal on a full disk.
+_WITHOUT_WORKFLOWS = ToolFilter(disabled=frozenset({"run_workflow"}))
 
 
 def _is_list(value: object) -> bool:
@@ -132,7 +142,7 @@ class SavedFilters:
         if opening := _opening.get(None):
             return await forward(self._narrow(opening, request, ours))
         session_id = request.session_id
-        opening = _Opening(request, recorded=bool(session_id and _RECORDS.read(session_id)))
+        opening = _Opening(request, recorded=bool(session_id and self._record(session_id)))
         token = _opening.set(opening)
         try:
             result = await forward(self._narrow(opening, request, ours))
@@ -143,10 +153,36 @@ class SavedFilters:
 
     def replaceable(self, session: Session) -> bool:
         """Whether the session's own filter is known, without which `open` can't narrow it."""
-        return bool(session.state(_OwnFilter).theirs or self._saved(session.id))
+        return bool(self.own(session))
+
+    def own(self, session: Session) -> ToolFilter | None:
+        """The filter that the session would have without ours."""
+        return session.state(_OwnFilter).theirs or self._saved(session.id)
 
     def forget(self, session_id: str) -> None:
-        _RECORDS.write(session_id, {})
+        with contextlib.suppress(RpcError):
+            _RECORDS.write(session_id, {})
+        if copy := _file(self._view, session_id, _COPY):
+            with contextlib.suppress(OSError):
+                copy.unlink()
+
+    def _record(self, session_id: str) -> JSON:
+        return _read(_file(self._view, session_id, _COPY)) or _RECORDS.read(session_id)
+
+    def _save(self, session_id: str, record: JSON, ours: ToolFilter) -> None:
+        """Raises `RpcError` if a filter that the user would miss can't be recorded anywhere."""
+        copy, safe = _file(self._view, session_id, _COPY), ours == _WITHOUT_WORKFLOWS
+        if copy and (not safe or copy.exists()) and not self._view.replaying:
+            with contextlib.suppress(OSError):
+                if copy.with_suffix(".meta").exists():
+                    with writing_whole(copy) as file:
+                        file.write(orjson.dumps(record))
+                    safe = True
+        try:
+            _RECORDS.write(session_id, record)
+        except RpcError:
+            if not (safe or self._record(session_id).get("theirs") == record["theirs"]):
+                raise
 
     def _narrow(self, opening: _Opening, request: OpenSession, ours: ToolFilter) -> OpenSession:
         opening.ours &= ours
@@ -156,8 +192,8 @@ class SavedFilters:
             opening.theirs = self._theirs(opening.request)
             if opening.theirs is None:
                 return request
-            if request.session_id:
-                _RECORDS.write(request.session_id, {"theirs": opening.theirs.to_json()})
+        if request.session_id and opening.ours != NO_FILTER:
+            self._save(request.session_id, {"theirs": opening.theirs.to_json()}, opening.ours)
         return (opening.theirs & opening.ours).put_in(request)
 
     def _theirs(self, request: OpenSession) -> ToolFilter | None:
@@ -166,7 +202,7 @@ class SavedFilters:
         return self._saved(request.session_id) if request.session_id else NO_FILTER
 
     def _saved(self, session_id: str) -> ToolFilter | None:
-        record, meta = _RECORDS.read(session_id), self._meta(session_id)
+        record, meta = self._record(session_id), saved_meta(self._view, session_id)
         now = meta and meta.get("tool_filter")
         # Compared as it is, so this holds whatever shape the kernel gives it. If it has changed,
         # another client has chosen a filter since we did.
@@ -185,19 +221,34 @@ class SavedFilters:
         elif not request.session_id or ToolFilter.requested(request):
             known.theirs = self._theirs(request)
         if opening.theirs and opening.ours != NO_FILTER:
-            meta = self._meta(session_id)
+            meta = saved_meta(self._view, session_id)
             left = {"left": meta["tool_filter"]} if meta and meta.get("tool_filter") else {}
-            _RECORDS.write(session_id, {"theirs": opening.theirs.to_json(), **left})
+            self._save(session_id, {"theirs": opening.theirs.to_json(), **left}, opening.ours)
         elif opening.theirs:
             self.forget(session_id)
 
-    def _meta(self, session_id: str) -> JSON | None:
-        """What the kernel has saved beside the session's database, if that can be read."""
-        if not re.fullmatch(r"[\w-]+", session_id):
-            return None
-        try:
-            path = conversations_dir(self._view.launch.env) / f"{session_id}.meta"
-            meta = orjson.loads(path.read_bytes())
-        except (OSError, ValueError):
-            return None
-        return meta if isinstance(meta, dict) else None
+
+def saved_meta(view: View, session_id: str) -> JSON | None:
+    """What the kernel has saved beside the session's database, if that can be read."""
+    return _read(_file(view, session_id, ".meta"))
+
+
+def replace_meta(view: View, session_id: str, meta: JSON) -> None:
+    """Raises `OSError`. A running kernel may not notice the change."""
+    if path := _file(view, session_id, ".meta"):
+        with writing_whole(path) as file:
+            file.write(orjson.dumps(meta))
+
+
+def _file(view: View, session_id: str, suffix: str) -> Path | None:
+    if not re.fullmatch(r"[\w-]+", session_id):
+        return None
+    return conversations_dir(view.launch.env) / f"{session_id}{suffix}"
+
+
+def _read(path: Path | None) -> JSON | None:
+    try:
+        content = orjson.loads(path.read_bytes()) if path else None
+    except (OSError, ValueError):
+        return None
+    return content if isinstance(content, dict) else None

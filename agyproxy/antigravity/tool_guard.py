@@ -1,15 +1,12 @@
-"""The base of middleware that forbids tools: which tool a call is, and how it is stopped."""
+"""The base of middleware that forbids tools."""
 
 import functools
-import re
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import attrs
+import trio
 
-from agyproxy.acp.error_kinds import ErrorKind
-from agyproxy.acp.middleware import Middleware, Place
-from agyproxy.acp.parts import ToolCallFields, dig
+from agyproxy.acp.middleware import Place
 from agyproxy.acp.requests import (
     CreateTerminal,
     OpenSession,
@@ -23,109 +20,39 @@ from agyproxy.acp.settings_adapter import settings_shown_to
 from agyproxy.acp.turns import Turn
 from agyproxy.acp.updates import ToolCall, ToolUpdate
 from agyproxy.acp.view import Session
-from agyproxy.antigravity import phrases
-from agyproxy.antigravity.identity import is_kernel, kernel_version
+from agyproxy.antigravity.identity import is_antigravity, is_kernel, kernel_version
+from agyproxy.antigravity.tool_asking import (
+    ImpliedApprovals,
+    KeepAsking,
+    Rule,
+    guards_of,
+    is_guarded,
+    runs_unasked,
+)
 from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
-from agyproxy.bus import Forward, RpcError, on
+from agyproxy.antigravity.tool_identity import (
+    BUILT_IN,
+    Tool,
+    acts_as,
+    candidates,
+    mcp_tools,
+    starts_unchecked_subagent,
+)
+from agyproxy.bus import Forward, on
 
-#: The built-in tools, each with its other names. The kernel shows a new file as `edit_file`, and
-#: `create_file` can overwrite, so those two count as one.
-_BUILT_IN = {
-    "run_command": (),
-    "view_file": ("client_view_file", "read_file"),
-    "edit_file": ("create_file", "client_edit_file", "client_create_file", "write_file"),
-    "start_subagent": ("invoke_subagent",),
-    "ask_question": (),
-    "find_file": (),
-    "finish": (),
-    "generate_image": (),
-    "list_directory": (),
-    "read_url_content": (),
-    "run_workflow": (),
-    "schedule": (),
-    "search_directory": (),
-    "search_web": (),
-}
-#: From any name of a built-in tool to the one that `Tool.built_in` gives.
-BUILT_IN = {name: tool for tool, others in _BUILT_IN.items() for name in (tool, *others)}
+__all__ = [
+    "BUILT_IN",
+    "SeenCall",
+    "Tool",
+    "ToolGuard",
+    "guards_of",
+    "is_guarded",
+    "mcp_tools",
+    "runs_unasked",
+]
 
-_BY_KIND = {"execute": "run_command", "read": "view_file", "search": "search_web"}
-_BY_KIND |= {"fetch": "read_url_content"} | dict.fromkeys(("edit", "delete", "move"), "edit_file")
 _MAX_CALLS_REMEMBERED = 2000
-#: The tool that agyproxy adds to an MCP server to collect the result of a long call.
-_WAIT_TOOL = "agyproxy_wait"
-
-
-@attrs.define(repr=False)
-class Tool:
-    """What an agent has said of the tool behind a call. None where it said nothing."""
-
-    kind: str | None = None
-    name: str | None = None
-    #: The MCP server, if the tool is one of those.
-    server: str | None = None
-    paths: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, call: ToolCallFields) -> Self:
-        paths = tuple(str(place.get("path")) for place in call.locations or ())
-        # The model writes the input, so that counts only where the agent's own words agree.
-        titled_as = "/".join(str(dig(call.raw_input, key)) for key in ("ServerName", "ToolName"))
-        agreed = call.kind == "other" and (call.title or "").partition(" ")[0] == titled_as
-        wrapped = call.raw_input if agreed or call.raw.get("name") == "call_mcp_tool" else None
-        for said in (call.meta.get("mcp"), call.meta, call.raw, wrapped):
-            if server := _text(said, "server", "serverName", "mcpServerName", "ServerName"):
-                name = _text(said, "tool", "toolName", "mcpToolName", "ToolName")
-                return cls(call.kind, name, server, paths)
-        if call.kind is None and call.tool_call_id.startswith(phrases.QUESTION_ID):
-            return cls(name="ask_question")
-        # A command's title is its command line, which can look like anything.
-        title = call.title if call.title and call.kind not in (None, "execute") else ""
-        titled = re.fullmatch(r"Run(?:ning)? ([\w.-]+)\??", title)
-        name = _text(call.raw, "name") or (titled[1] if titled else None)
-        return cls(call.kind, name, None, paths)
-
-    @property
-    def built_in(self) -> str | None:
-        """The built-in tool that this is, or that does the same."""
-        if self.server:
-            return None
-        by_kind = _BY_KIND.get(self.kind or "")
-        if by_kind in ("run_command", "edit_file"):
-            return by_kind
-        return BUILT_IN.get(self.name or "") or by_kind
-
-    def is_among(self, mcp_tools: Iterable[str]) -> bool:
-        """Whether this is one of these MCP tools, each named as server/tool.
-
-        Older kernels don't name the server of a call that needed no permission, so there the
-        tool's name has to do.
-        """
-        listed = (each.partition("/") for each in mcp_tools)
-        return not self.built_in and any(
-            self.server in (None, server) and self.name in (name, _WAIT_TOOL)
-            for server, _, name in listed
-        )
-
-    def __str__(self) -> str:
-        if self.server:
-            return f"{self.server}/{self.name}"
-        return self.name or self.built_in or "an unnamed tool"
-
-    def __or__(self, later: Self) -> "Tool":
-        said = {key: value for key, value in attrs.asdict(later).items() if value}
-        return attrs.evolve(self, **said)
-
-    def contradicts(self, other: Self) -> bool:
-        names = [BUILT_IN.get(each.name or "", each.name) for each in (self, other)]
-        pairs = [(self.kind, other.kind), (self.server, other.server), names]
-        if any(ours and theirs and ours != theirs for ours, theirs in pairs):
-            return True
-        return bool((self.server and other.built_in) or (other.server and self.built_in))
-
-
-def _text(said: object, *keys: str) -> str | None:
-    return next((text for key in keys if isinstance(text := dig(said, key), str) and text), None)
+_SECONDS_TO_STOP = 30
 
 
 @attrs.define(eq=False, repr=False)
@@ -143,20 +70,17 @@ class _SeenCalls(dict[str, SeenCall]):
     """A session's latest calls, by id."""
 
 
-class ToolGuard(Middleware):
-    """Denies the permission requests, file access and terminals of the tools that `forbids`
-    names, and cancels the turn if one of them starts anyway. This works on any agent.
+class ToolGuard(Rule):
+    """Denies the permission requests, file access and terminals of the tools that `forbids` names.
 
-    To have the kernel leave those tools out as well, open sessions with `open_narrowed`.
+    While it `watches` a session, the agent is kept asking, in any mode and after "Allow Always".
+    If a forbidden tool starts all the same, the turn is cancelled. To have the kernel leave those
+    tools out as well, open sessions with `open_narrowed`.
     """
 
     place: ClassVar[int] = Place.SESSION
-    #: The subject of what the user is told: "Plan mode".
-    rule: str
-
-    def watches(self, session: Session) -> bool:
-        """Whether anything is forbidden in this session."""
-        raise NotImplementedError
+    guard = True
+    needs = (KeepAsking, ImpliedApprovals)
 
     def forbids(self, session: Session, tool: Tool) -> bool:
         """Asked only about a session that is watched."""
@@ -194,9 +118,6 @@ class ToolGuard(Middleware):
                 "replacing it might allow more than it does. Start a new session"
             )
 
-    def refusal(self, what: str) -> RpcError:
-        return RpcError(f"{self.rule} {what}.", data={"kind": ErrorKind.POLICY})
-
     def call(self, session: Session, tool_call_id: str) -> SeenCall | None:
         calls = session.state(_SeenCalls)
         if tool_call_id not in calls and (begun := session.tool_calls.get(tool_call_id)):
@@ -206,7 +127,7 @@ class ToolGuard(Middleware):
     def stop(self, session: Session, tool: Tool) -> None:
         """Cancel the running turn if this tool, which has started, is forbidden."""
         turn = session.turn
-        if turn and not turn.cancelled and self.forbids(session, tool):
+        if turn and not turn.cancelled and self.objects_to(session, tool):
             text = (
                 f"{self.rule} cancelled the turn: {tool} had started, and may have had an effect."
             )
@@ -218,6 +139,36 @@ class ToolGuard(Middleware):
         for call in list(session.tool_calls.values()) if self.watches(session) else ():
             if call.status == "in_progress":
                 self.stop(session, Tool.of(call))
+
+    async def begin(self, session: Session) -> None:
+        """Call this when `watches` has become true. Once it returns, the rule holds."""
+        if not self.watches(session):
+            return
+        asking = next(each for each in self._supervisor.chain if isinstance(each, KeepAsking))
+        await asking.hold(session)
+        self.stop_running_tools(session)
+        if (turn := session.turn) and not turn.cancelled and asking.may_act_unasked(session):
+            self.tell(session.id, f"{self.rule} stopped the turn: it could use tools unasked.")
+            self.cancel(turn)
+        if turn and turn.cancelled:
+            with trio.move_on_after(_SECONDS_TO_STOP):
+                await session.settled()
+
+    def objects_to(self, session: Session, tool: Tool) -> bool:
+        """Whether `forbids` names anything that this may be, here or in a parent session."""
+        for watched in self._watched(session):
+            for each in candidates(self.view, watched, tool):
+                if self.forbids(watched, acts_as(watched, each)):
+                    return True
+        return False
+
+    def _watched(self, session: Session) -> list[Session]:
+        related = [session]
+        if session.opened_by is None:
+            # The agent has made this session itself, for one of those that are at work.
+            known = [each for each in self.view.sessions.values() if each.opened_by]
+            related += [each for each in known if each.busy] or known
+        return [each for each in related if self.watches(each)]
 
     def mode_of(self, session: Session) -> str | None:
         """The session's mode, counting one that middleware nearer to the agent has added."""
@@ -255,12 +206,19 @@ class ToolGuard(Middleware):
 
     def _denies(self, request: RequestPermission) -> bool:
         session = self.session(request)
-        if not self.watches(session):
+        if not self._watched(session):
             return False
         asked, call = Tool.of(request.tool_call), self.call(session, request.tool_call.tool_call_id)
         for tool in (call.tool | asked, asked | call.tool) if call else (asked,):
-            if self.forbids(session, tool):
+            if self.objects_to(session, tool):
                 self.tell(session.id, f"{self.rule} denied {tool}.", "warning")
+                return True
+        if asked.built_in == "start_subagent" and is_antigravity(self.view.agent):
+            # No subagent asks before it reads.
+            reading = Tool("read", "view_file")
+            if starts_unchecked_subagent(request.tool_call) or self.objects_to(session, reading):
+                text = f"{self.rule} denied a subagent that would use tools without asking."
+                self.tell(session.id, text, "warning")
                 return True
         return False
 
@@ -268,12 +226,14 @@ class ToolGuard(Middleware):
     async def use_editor(
         self, request: ReadTextFile | WriteTextFile | CreateTerminal, forward: Forward[Any, Any]
     ) -> Any:
-        if isinstance(request, WriteTextFile):
-            tool = Tool("edit", paths=(request.path,))
+        if isinstance(request, CreateTerminal):
+            tool = Tool("execute", command=" ".join([request.command, *request.args]))
         else:
-            tool = Tool("read" if isinstance(request, ReadTextFile) else "execute")
+            tool = Tool(
+                "edit" if isinstance(request, WriteTextFile) else "read", paths=(request.path,)
+            )
         session = self.session(request)
-        if self.watches(session) and self.forbids(session, tool):
+        if self.objects_to(session, tool):
             self.tell(session.id, f"{self.rule} denied {request.method}.", "warning")
             raise self.refusal(f"does not allow {request.method}")
         return await forward(request)

@@ -49,10 +49,11 @@ async def test_only_dangerous_commands_are_refused(command, refused):
 
 
 @on_mock_clock
-async def test_no_prompt_runs_where_commands_would_go_unasked():
+async def test_the_rule_holds_in_yolo_and_the_rest_runs_unasked():
     async with simulate(deny_commands.DenyCommands()) as editor:
         await editor.set_mode("yolo")
-        assert "run unasked" in (await editor.prompt("run rm -r x")).error["message"]
+        assert (await editor.prompt("run rm -r x ;; run ls")).text == "Refused.Done."
+        assert not editor.messages("session/request_permission")
 
 
 @on_mock_clock

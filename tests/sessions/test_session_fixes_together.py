@@ -103,7 +103,10 @@ async def test_approve_all_on_agy_acp_has_every_spelling_and_no_way_around_a_cap
     async with simulate(*fixes(PLUGINS), agent=agent) as editor:
         await editor.new_session(_meta={"agyproxy": {"allowedTools": []}})
         await editor.set_mode("bypassPermissions")
-        assert "run unasked" in (await editor.prompt("go")).error["message"]
+        reply = editor.prompt("go")
+        agent.end_turn(await agent.next("session/prompt"))
+        await reply
+        assert "--dangerously-skip-permissions" not in editor.proxy.view.launch.argv
 
 
 async def test_real_processes_keep_plan_mode_through_a_kill(tmp_path, monkeypatch):

@@ -3,10 +3,13 @@
 It also ends a failed turn as if it had succeeded.
 """
 
+import contextlib
 import re
+from pathlib import PurePath
 from typing import Any
 
 import attrs
+import trio
 
 from agyproxy import (
     AGENT,
@@ -16,6 +19,7 @@ from agyproxy import (
     ChangeSetting,
     CloseSession,
     ConfigOption,
+    Exit,
     Forward,
     Initialize,
     InitializeResult,
@@ -33,6 +37,7 @@ from agyproxy import (
     on,
 )
 from agyproxy.antigravity import Banner, CliFix, CliReader, is_cli, version_key
+from agyproxy.antigravity.tool_guard import is_guarded
 
 FLAG = "--dangerously-skip-permissions"
 YOLO = "yolo"
@@ -41,6 +46,11 @@ _BASE = "default"
 _CHOICE = {"value": YOLO, "name": "Approve all", "description": "Every tool runs without asking"}
 _ANY_SPELLING = r"--?dangerously.skip.permissions(=(1|[tT]|true|TRUE|True))?"
 _HTTP_WORKS_SINCE = (1, 5, 3)
+_NAMES = ("agy", "antigravity")
+_TOO_OLD = (
+    "This agy is version {}, and `agy acp` needs 1.5.0. Update it, or start agyproxy with "
+    "`--channel stream-json`, which works with it but can't ask before a tool runs."
+)
 _SWITCHING = "approving everything is a flag of its process"
 #: A failed turn ends straight after its banner. If it goes on for longer, `agy` is retrying.
 _SECONDS_TO_HOLD_A_BANNER = 1
@@ -80,10 +90,28 @@ class AgyCli(CliFix, SettingsAdapter):
         self._flagged = self._by_default = plain != launch.argv
         if not self.applies():
             return launch
-        waiting = [self._approves(each) for each in self.view.sessions.values() if each.turns]
+        waiting = [self._takes_flag(each) for each in self.view.sessions.values() if each.turns]
         self._flagged = not self._retiring and all(waiting or [self._by_default])
         self._retiring = False
         return attrs.evolve(launch, argv=(*plain, FLAG) if self._flagged else plain)
+
+    async def exited(self, exit: Exit) -> Exit:
+        argv = self.view.launch.argv
+        never_answered = not (self.view.agent.name or exit.stopped_because or self.view.replaying)
+        if never_answered and "acp" in argv[1:] and PurePath(argv[0]).stem.lower() in _NAMES:
+            with trio.move_on_after(5), contextlib.suppress(OSError):
+                done = await trio.run_process(
+                    [argv[0], "--version"],
+                    env=self.view.launch.env,
+                    capture_stdout=True,
+                    capture_stderr=True,
+                    check=False,
+                )
+                if () < (version := version_key(done.stdout.decode(errors="replace"))) < (1, 5):
+                    return attrs.evolve(
+                        exit, explanation=_TOO_OLD.format(".".join(map(str, version)))
+                    )
+        return exit
 
     def show(self, session: Session, option: ConfigOption) -> list[ConfigOption]:
         if option.category != "mode":
@@ -126,9 +154,9 @@ class AgyCli(CliFix, SettingsAdapter):
         self, request: Prompt, forward: Forward[Prompt, PromptResult]
     ) -> PromptResult:
         session, restart = self.session(request), self.turn.state(_Restart)
-        if self._approves(session) and not self._flagged and not self.turn.cancelled:
+        if self._takes_flag(session) and not self._flagged and not self.turn.cancelled:
             sessions = self.view.sessions.values()
-            in_use = any(s.busy or (s.turns and not self._approves(s)) for s in sessions)
+            in_use = any(s.busy or (s.turns and not self._takes_flag(s)) for s in sessions)
             if not (in_use or restart.asked):
                 restart.asked = True
                 raise self.restart_first(_SWITCHING)
@@ -171,7 +199,10 @@ class AgyCli(CliFix, SettingsAdapter):
         concerns_one = session_id is not None or request.method.startswith("session/")
         if concerns_one and not isinstance(request, ListSessions | CloseSession):
             session = self.session(str(session_id))
-            if not self._approves(session) or (self._retiring and isinstance(request, Prompt)):
+            prompts = isinstance(request, Prompt)
+            if not self._approves(session) or (
+                prompts and (self._retiring or not self._takes_flag(session))
+            ):
                 self._retiring = True
                 others = [each for each in self.view.sessions.values() if each is not session]
                 if session.turns and any(each.busy for each in others):
@@ -182,6 +213,10 @@ class AgyCli(CliFix, SettingsAdapter):
     def _approves(self, session: Session) -> bool:
         approves = session.state(_Approval).approves
         return self._by_default if approves is None else approves
+
+    def _takes_flag(self, session: Session) -> bool:
+        """A guard has to be asked, so there agyproxy gives the approvals in place of the flag."""
+        return self._approves(session) and not is_guarded(self, session)
 
     def _leave_yolo(self, session: Session) -> None:
         session.state(_Approval).approves = False

@@ -1,5 +1,6 @@
 """The kernel refuses the mode ids that editors use, and has no mode that only reads."""
 
+import contextlib
 from typing import Any
 
 import attrs
@@ -9,6 +10,7 @@ from agyproxy import (
     ConfigOption,
     Forward,
     OpenSession,
+    RpcError,
     Session,
     SessionSettings,
     SetConfigOption,
@@ -18,6 +20,7 @@ from agyproxy import (
 from agyproxy.antigravity import is_antigravity
 from agyproxy.records import SessionRecords
 from antigravity_fix_modes import spellings
+from antigravity_fix_modes.approval import PlanApproval
 from antigravity_fix_modes.plan import PLAN, PlanGuard, SessionModes
 
 _ACTING = ("run_command", "edit_file", "start_subagent", "run_workflow", "generate_image")
@@ -30,6 +33,7 @@ class ModesFix(SettingsAdapter, PlanGuard):
     """Accept every spelling of a mode, and add a plan mode in which nothing is written or run."""
 
     name = "modes"
+    needs = (*PlanGuard.needs, PlanApproval)
 
     def applies(self) -> bool:
         return is_antigravity(self.view.agent) and self.view.protocol_version == 1
@@ -80,6 +84,8 @@ class ModesFix(SettingsAdapter, PlanGuard):
         agents_mode = "default" if ours and mode == PLAN else mode
         if agents_mode != mode:
             self.require_filter(session)
+        if ours and modes.planning != (mode == PLAN):
+            _RECORDS.write(session.id, {"mode": PLAN} if mode == PLAN else {})
         if ours and (modes.planning != (mode == PLAN) or modes.changing.locked()):
             # The filter changes only when the session is opened. Asking for that before any wait
             # holds back a prompt that was sent right behind this request.
@@ -92,14 +98,28 @@ class ModesFix(SettingsAdapter, PlanGuard):
                 result = await forward(request.with_value(agents_mode))
             except BaseException:
                 modes.planning = before
+                self._record(session)
                 raise
             modes.planning = mode == PLAN
         if request.envelope:  # The editor's own request: it knows no other middleware's spelling.
             modes.spelled[mode] = request.value
-        if ours and modes.planning != before:
-            _RECORDS.write(session.id, {"mode": PLAN} if modes.planning else {})
-        self.stop_running_tools(session)
+        self._record(session)
+        await self.begin(session)
         return result
+
+    def _record(self, session: Session) -> None:
+        """Correct what `change` wrote beforehand, if it failed or met another change."""
+        modes = session.state(SessionModes)
+        record = {"mode": PLAN} if modes.planning else {}
+        if modes.adds_plan and _RECORDS.read(session.id) != record:
+            with contextlib.suppress(RpcError):
+                _RECORDS.write(session.id, record)
+
+    def forked(self, parent: Session, child: Session) -> None:
+        theirs, modes = parent.state(SessionModes), child.state(SessionModes)
+        modes.offered = theirs.offered or child.settings.values("mode")
+        self.set_planning(modes, theirs.planning or _RECORDS.read(parent.id).get("mode") == PLAN)
+        self._record(child)
 
     def deleted(self, session_id: str) -> None:
         super().deleted(session_id)

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from agyproxy import CurrentModeUpdate, Forward, Place, Prompt, PromptResult, Session, on, option
-from agyproxy.antigravity import gemini_home
+from agyproxy.antigravity import gemini_home, is_cli
 from agyproxy.antigravity.tool_guard import Tool, ToolGuard
 
 PLAN = "plan"
@@ -16,7 +16,8 @@ _READING = {"view_file", "list_directory", "search_directory", "find_file", "sea
 _READING |= {"read_url_content", "ask_question", "schedule", "finish"}
 _NOTE = (
     "Plan mode is on for this message. You can read, search and ask, but not write files or run "
-    "commands. Answer in the chat, with a plan if changes are needed."
+    "commands. Answer in the chat. If changes are needed, give your plan as a numbered list, "
+    "which the user can then approve."
 )
 
 
@@ -37,7 +38,7 @@ class SessionModes:
 
 class PlanGuard(ToolGuard):
     place = Place.SESSION + 1
-    guard = True
+    holds_on_stream_json = True
     rule = "Plan mode"
 
     @attrs.frozen
@@ -91,6 +92,7 @@ class PlanGuard(ToolGuard):
                 pass
         if modes.planning and modes.adds_plan:
             self.require_filter(session)
-            if not request.command:
-                request = request.appending(_NOTE)
+        # Only `agy acp` has a plan mode in which the model may write its plan to a file.
+        if modes.planning and not (request.command or is_cli(self.view.agent)):
+            request = request.appending(_NOTE)
         return await forward(request)

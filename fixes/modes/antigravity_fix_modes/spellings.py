@@ -11,15 +11,18 @@ _SAME = (
 )
 
 
-def find(wanted: str, offered: Sequence[str]) -> str:
-    """The offered mode that means the same as `wanted`. A similar one won't do."""
+def matches(wanted: str, offered: Sequence[str]) -> list[str]:
+    """The offered modes that mean the same as `wanted`. A similar one won't do."""
     plain = _plain(wanted)
     spellings = next((group for group in _SAME if plain in group), {plain})
-    matches = [mode for mode in offered if _plain(mode) in spellings]
-    if not matches:
+    return [mode for mode in offered if _plain(mode) in spellings]
+
+
+def find(wanted: str, offered: Sequence[str]) -> str:
+    if not (found := matches(wanted, offered)):
         message = f"Unknown mode {wanted!r}. Choose from: {', '.join(offered)}."
         raise RpcError(message, code=INVALID_PARAMS)
-    return wanted if wanted in matches else matches[0]
+    return wanted if wanted in found else found[0]
 
 
 def _plain(mode: str) -> str:

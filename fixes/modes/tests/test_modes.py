@@ -348,7 +348,10 @@ async def test_left_alone_outside_plan_mode(kernel, scratch_home):
         await editor.set_mode("auto_edit")
         assert (await editor.prompt("run touch x ;; edit a b c")).text == "Done.Done."
         await editor.load()
-        changed = {each.request["method"] for each in editor.traffic.made_or_changed()}
+        made = editor.traffic.made_or_changed()
+        changed = {
+            each.request["method"] for each in made if b"availableCommands" not in each.frame.line
+        }
     assert changed == {"session/new", "session/load"}
     assert not list(scratch_home.rglob("agyproxy"))
 

@@ -21,12 +21,13 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity, is_kernel, is_stream_json, kernel_version
+from agyproxy.antigravity import is_kernel, is_stream_json, kernel_version
 from agyproxy.antigravity.tool_filter import NO_FILTER, ToolFilter
 from agyproxy.antigravity.tool_guard import BUILT_IN, Tool, ToolGuard
 from agyproxy.errors import unknown
 from agyproxy.records import SessionRecords
 from antigravity_fix_tool_policy import caps
+from antigravity_fix_tool_policy.listing import Given, ToolListing
 
 #: From this release on, the kernel writes a skill into the cwd of a session that has the tool.
 _WRITES_SKILL_FROM = (1, 4, 2)
@@ -34,6 +35,8 @@ _PREFER = (
     "The user's editor provides tools through these MCP servers: {}. Where one of them does the "
     "job, use it rather than a built-in tool."
 )
+#: About as much text as the engine keeps of a whole conversation.
+_WHOLE_RESULT_BYTES = 1 << 20
 _NO_BUILT_INS = ToolFilter(enabled=frozenset())
 _RECORDS = SessionRecords("tool-policy")
 
@@ -48,10 +51,21 @@ def _exact_names(options: object, field: object, names: caps.Cap) -> None:
     caps.check(names)
 
 
+def _without_files(request: OpenSession) -> OpenSession:
+    """The model reads MCP schemas and large results with `view_file`, unless they come inline."""
+    theirs: dict[str, Any] = request.meta.get("antigravity") or {}
+    names = [*(theirs.get("eagerMcpServers") or ()), *(s.get("name") for s in request.mcp_servers)]
+    ours = {"mcpMaxOutputBytes": _WHOLE_RESULT_BYTES, **theirs}
+    ours["eagerMcpServers"] = list(dict.fromkeys(names))
+    return attrs.evolve(request, meta={**request.meta, "antigravity": ours})
+
+
 @attrs.define(eq=False, repr=False)
 class _SessionPolicy:
     #: The cap that the editor has put on this session.
     cap: caps.Cap = None
+    #: A further one, which lasts until the editor next opens the session.
+    run_cap: caps.Cap = None
     #: What the model has yet to be told, where it can't go into the system prompt.
     note: str | None = None
 
@@ -59,11 +73,11 @@ class _SessionPolicy:
 class ToolPolicy(ToolGuard):
     """Turn built-in tools off, or cap sessions to a list of MCP tools."""
 
-    # `modes` turns other spellings into the `yolo` that a cap refuses, and `system-prompt` writes
-    # the text that `prefer_editor_tools` adds to.
-    after = ("modes", "system-prompt")
+    # `system-prompt` writes the text that `prefer_editor_tools` adds to.
+    after = ("system-prompt",)
     place = Place.SESSION + 1
-    guard = True
+    holds_on_stream_json = True
+    needs = (*ToolGuard.needs, ToolListing)
     rule = "The tool policy"
 
     @attrs.frozen
@@ -92,8 +106,8 @@ class ToolPolicy(ToolGuard):
         self.enforcing = self._all_off or bool(self._off) or options.check_permissions
 
     def applies(self) -> bool:
-        wanted = is_antigravity(self.view.agent) or self.options.prefer_editor_tools
-        return self.enforcing or (wanted and self.view.protocol_version == 1)
+        # On any agent and in any version, an editor may ask for a cap.
+        return True
 
     def watches(self, session: Session) -> bool:
         return self.options.check_permissions or self._restricts(session)
@@ -102,7 +116,8 @@ class ToolPolicy(ToolGuard):
         return self._all_off or bool(self._off) or self._cap(session) is not None
 
     def _cap(self, session: Session) -> caps.Cap:
-        return caps.narrowest(self.options.mcp_tools, session.state(_SessionPolicy).cap)
+        policy = session.state(_SessionPolicy)
+        return caps.narrowest(self.options.mcp_tools, policy.cap, policy.run_cap)
 
     def forbids(self, session: Session, tool: Tool) -> bool:
         cap = self._cap(session)
@@ -139,35 +154,69 @@ class ToolPolicy(ToolGuard):
     async def open(
         self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
     ) -> OpenSessionResult:
-        asked = caps.requested(request)
-        if asked is None and request.session_id:
-            known = self.session(request.session_id).state(_SessionPolicy).cap
-            asked = _RECORDS.read(request.session_id).get("cap", known)
-        if (cap := caps.narrowest(self.options.mcp_tools, asked)) is not None:
+        asked, run_cap = (caps.requested(request, key) for key in ("allowedTools", "runTools"))
+        servers = [str(server.get("name")) for server in request.mcp_servers]
+        if request.session_id:
+            asked = self._keep_cap(self.session(request.session_id), asked)
+        if (cap := caps.narrowest(self.options.mcp_tools, asked, run_cap)) is not None:
+            if (version := self.view.protocol_version) != 1:
+                raise self.refusal(f"can't be enforced on ACP version {version}")
             self.enforcing = True
-            named = set(map(caps.server_of, cap))
-            servers = [server for server in request.mcp_servers if server.get("name") in named]
-            request = attrs.evolve(request, mcp_servers=servers)
+            request = self._capped(request, cap)
         if is_stream_json(self.view.agent):
             request = self._for_stream_json(request, cap)
         note = None
         if self.options.prefer_editor_tools and request.mcp_servers:
             request, note = self._prefer(request)
-        result = await self.open_narrowed(request, forward, self._filter(request, cap))
-        policy = self.session(request.opened_id(result)).state(_SessionPolicy)
-        policy.cap, policy.note = asked, note
-        if asked is not None:
-            _RECORDS.write(request.opened_id(result), {"cap": asked})
-        return result
+        ours = self._filter(request, cap)
+        if request.mcp_servers and is_kernel(self.view.agent) and not ours.passes("view_file"):
+            request = _without_files(request)
+        result = await self.open_narrowed(request, forward, ours)
+        session = self.session(request.opened_id(result))
+        policy = session.state(_SessionPolicy)
+        policy.cap, policy.run_cap, policy.note = asked, run_cap, note
+        given = session.state(Given)
+        given.servers, given.cap = servers, cap
+        if asked is not None and not request.session_id:
+            self._keep_cap(session, asked)
+        if cap is None:
+            return result
+        # So that a client can tell that somebody keeps its cap.
+        return attrs.evolve(result, meta={**result.meta, "agyproxy": {"allowedTools": cap}})
+
+    def _keep_cap(self, session: Session, asked: caps.Cap) -> caps.Cap:
+        """Record the cap that the editor has asked for, or else return its earlier one."""
+        recorded = _RECORDS.read(session.id).get("cap")
+        if asked is None:
+            return session.state(_SessionPolicy).cap if recorded is None else list(recorded)
+        if asked != recorded:
+            _RECORDS.write(session.id, {"cap": asked})
+        return asked
+
+    def forked(self, parent: Session, child: Session) -> None:
+        opened, policy = child.opened_by, child.state(_SessionPolicy)
+        asked = caps.requested(opened, "allowedTools") if opened else None
+        policy.cap = caps.narrowest(self._keep_cap(parent, None), asked)
+        policy.run_cap = parent.state(_SessionPolicy).run_cap
+        self._keep_cap(child, policy.cap)
+        self.enforcing |= self._restricts(child)
+
+    def _capped(self, request: OpenSession, cap: Sequence[str]) -> OpenSession:
+        named = set(map(caps.server_of, cap))
+        servers = [server for server in request.mcp_servers if server.get("name") in named]
+        return attrs.evolve(request, mcp_servers=servers)
 
     def _for_stream_json(self, request: OpenSession, cap: caps.Cap) -> OpenSession:
-        """That agent can't ask before a tool runs, but can keep a cap by itself."""
+        """That agent can't ask before a tool runs, but can keep a rule by itself."""
         if cap is None:
-            return _NO_BUILT_INS.put_in(request) if self._all_off else request
+            ours = _NO_BUILT_INS if self._all_off else ToolFilter(disabled=frozenset(self._off))
+            theirs = ToolFilter.requested(request) or NO_FILTER
+            return request if ours == NO_FILTER else (ours & theirs).put_in(request)
         given = [server.get("name") for server in request.mcp_servers]
-        ours = {"allowedTools": [name for name in cap if caps.server_of(name) in given]}
-        theirs = request.meta.get("agyproxy") or {}
-        return attrs.evolve(request, meta={**request.meta, "agyproxy": theirs | ours})
+        tools = [name for name in cap if caps.server_of(name) in given]
+        meta = dict(request.meta.get("agyproxy") or {})
+        meta["allowedTools" if meta.get("runTools") is None else "runTools"] = tools
+        return attrs.evolve(request, meta={**request.meta, "agyproxy": meta})
 
     def _filter(self, request: OpenSession, cap: caps.Cap) -> ToolFilter:
         if self._all_off or cap is not None:
@@ -195,10 +244,6 @@ class ToolPolicy(ToolGuard):
         policy = session.state(_SessionPolicy)
         if self._restricts(session) and session.opened_by:
             self.require_filter(session)
-        if self._cap(session) is not None and self.mode_of(session) == "yolo":
-            raise self.refusal(
-                "can't cap MCP tools in the mode yolo, where they run unasked. Choose another mode"
-            )
         if policy.note and not request.command:
             request, policy.note = request.appending(policy.note), None
         return await forward(request)

@@ -16,21 +16,20 @@ def check(cap: object) -> None:
             raise ValueError(f"name each MCP tool exactly, as server/tool, not {name!r}")
 
 
-def requested(request: OpenSession) -> Cap:
-    cap: Cap = dig(request.meta, "agyproxy", "allowedTools")
+def requested(request: OpenSession, key: str) -> Cap:
+    cap: Cap = dig(request.meta, "agyproxy", key)
     if isinstance(cap, dict) and not cap:  # Lua may write an empty list as an object.
         cap = []
     try:
         check(cap)
     except ValueError as error:
-        raise RpcError(f"Bad allowedTools: {error}.", code=INVALID_PARAMS) from None
+        raise RpcError(f"Bad {key}: {error}.", code=INVALID_PARAMS) from None
     return cap
 
 
-def narrowest(first: Cap, second: Cap) -> Cap:
-    if first is None or second is None:
-        return second if first is None else first
-    return [name for name in first if name in second]
+def narrowest(*caps: Cap) -> Cap:
+    given = [cap for cap in caps if cap is not None]
+    return [name for name in given[0] if all(name in cap for cap in given)] if given else None
 
 
 def server_of(name: str) -> str:

@@ -27,6 +27,12 @@ def saved(kernel, session):
     return kernel.store.meta(session)["tool_filter"]
 
 
+def changed(editor):
+    """The methods of the messages that the fix changed, apart from its entry in the commands."""
+    bodies = (each.frame.body for each in editor.traffic.made_or_changed())
+    return [body.get("method") for body in bodies if "availableCommands" not in str(body)]
+
+
 def mcp(server, tool):
     return {"title": tool, "kind": "other", "_meta": {"mcp": {"server": server, "tool": tool}}}
 
@@ -59,8 +65,7 @@ async def test_problem_litter_and_a_filter_that_replaces_the_saved_one(kernel, r
 async def test_by_default_only_the_litter_stops(kernel, run, tmp_path):
     async with run(ToolPolicy()) as editor:
         assert (await editor.prompt("run ls ;; create a b ;; subagent")).notices == []
-        changed = [each.frame.body["method"] for each in editor.traffic.made_or_changed()]
-        assert changed == (["session/new"] if kernel.profile == "1.5" else [])
+        assert changed(editor) == (["session/new"] if kernel.profile == "1.5" else [])
         await editor.kill_agent()
         assert (await editor.prompt("run ls")).text == "Done."
     assert not (tmp_path / "skills").exists()
@@ -141,7 +146,8 @@ async def test_a_cap_allows_exactly_its_tools(kernel, run):
             await editor.kill_agent()
         assert len(editor.messages("session/request_permission")) == 4
         await editor.set_mode("yolo")
-        assert "run unasked" in (await editor.prompt("mcp db drop")).error["message"]
+        assert (await editor.prompt("mcp db drop ;; mcp db select")).text == "Refused.select: {}"
+        assert len(editor.messages("session/request_permission")) == 4
 
 
 @on_mock_clock
@@ -187,8 +193,9 @@ async def test_a_cap_stops_a_tool_that_was_always_allowed(run):
         await reply
     async with run(policy(mcp_tools=["db/select"])) as editor:
         assert (await editor.load(session)).notices == []
-        assert (await editor.prompt("mcp db select")).stop_reason == "end_turn"
-        assert (await editor.prompt("mcp db drop ;; sleep 1")).stop_reason == "cancelled"
+        reply = await editor.prompt("mcp db select ;; mcp db drop")
+        assert reply.text == "select: {}Refused."
+        assert "withdrawn" in reply.notices[0]
 
 
 @pytest.mark.parametrize(
@@ -338,7 +345,7 @@ async def test_checking_permissions_leaves_the_kernels_traffic_alone(run):
     async with run(policy(check_permissions=True, workflows=True)) as editor:
         for _ in range(2):
             await editor.prompt("run ls ;; edit a b c ;; create a b ;; mcp db q ;; ask ;; subagent")
-        assert not list(editor.traffic.made_or_changed())
+        assert not changed(editor)
 
 
 def test_bad_names_are_refused():

@@ -1,0 +1,136 @@
+"""Plan mode ends by approving the plan, which also chooses the mode to go on in."""
+
+import re
+import uuid
+
+import attrs
+
+from agyproxy import (
+    AgentMessageChunk,
+    Forward,
+    PermissionOption,
+    Place,
+    Prompt,
+    PromptResult,
+    RequestPermission,
+    RpcError,
+    Session,
+    SlashCommands,
+    ToolCall,
+    ToolCallFields,
+    ToolCallUpdate,
+    UserError,
+    on,
+    slash_command,
+)
+from agyproxy.antigravity import is_antigravity
+from antigravity_fix_modes import spellings
+from antigravity_fix_modes.plan import SessionModes
+
+_LABELS = {
+    "default": "Approve, and ask before each change",
+    "auto_edit": "Approve, and accept edits",
+    "yolo": "Approve, and run everything unasked",
+}
+_KEEP = PermissionOption(option_id="plan", name="Keep planning", kind="reject_once")
+_GO_ON = "The user has approved your plan, and plan mode is over. Carry the plan out."
+#: The model is asked to give a plan as a list, which tells it from an answer in any language.
+_STEP = re.compile(r"^[ \t#*]*(?:\d+[.)、\uff0e]|[-*+] )", re.MULTILINE)
+
+
+@attrs.define(eq=False, repr=False)
+class _Reply:
+    texts: list[str] = attrs.Factory(list)
+
+
+class PlanApproval(SlashCommands):
+    # Outside the fixes that follow up, so that it sees a turn's end and they see its work.
+    place = Place.FOLLOW_UP - 1
+    chunks_kept_apart = ()
+
+    def applies(self) -> bool:
+        return is_antigravity(self.view.agent) and self.view.protocol_version == 1
+
+    @slash_command(
+        "Approve the plan, and leave plan mode", hint="default, auto_edit or yolo", gives_way=True
+    )
+    async def approve(self, request: Prompt, argument: str) -> Prompt:
+        session = self.session(request)
+        if not session.state(SessionModes).planning:
+            raise UserError("This session is not in plan mode.")
+        mode = spellings.find(argument or "default", list(_ways_on(session)))
+        await self.change_setting(session, "mode", mode)
+        return Prompt.of(session.id, _GO_ON)
+
+    @on
+    def note_text(self, chunk: AgentMessageChunk) -> None:
+        session = self.session(chunk)
+        if session.turn and session.state(SessionModes).planning:
+            session.turn.state(_Reply).texts.append(chunk.text)
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        result = await forward(request)
+        session, turn = self.session(request), self.turn
+        if not session.state(SessionModes).planning or request.is_follow_up:
+            return result
+        has_plan = len(_STEP.findall("".join(turn.state(_Reply).texts))) >= 2
+        # A later message of the user's is the answer to this plan.
+        is_last = not turn.cancelled and session.turns[-1] is turn
+        if not (has_plan and is_last and result.stop_reason == "end_turn" and _ways_on(session)):
+            return result
+        habits = self.view.editor.habits
+        if habits.hides_choices or habits.picks_by_itself:
+            modes = ", ".join(f"`/approve {mode}`" for mode in _ways_on(session))
+            self.tell(session.id, f"To carry out this plan, type one of: {modes}.")
+            return result
+        mode = await self._ask(session)
+        if turn.cancelled:
+            return attrs.evolve(result, stop_reason="cancelled")
+        if mode is None:
+            return result
+        await self.change_setting(session, "mode", mode)
+        return (await forward(request.follow_up(_GO_ON))).plus_usage_of(result)
+
+    async def _ask(self, session: Session) -> str | None:
+        id, title, ways = f"plan-{uuid.uuid4().hex[:8]}", "Approve this plan?", _ways_on(session)
+        call = ToolCallFields(tool_call_id=id, title=title, kind="switch_mode", status="pending")
+        self.send(
+            ToolCall(
+                session_id=session.id,
+                tool_call_id=id,
+                title=title,
+                kind=call.kind,
+                status=call.status,
+            )
+        )
+        options = [
+            PermissionOption(
+                option_id=mode,
+                name=label,
+                kind="allow_once" if mode == "default" else "allow_always",
+            )
+            for mode, label in ways.items()
+        ]
+        asking = RequestPermission(session_id=session.id, tool_call=call, options=[*options, _KEEP])
+        chosen = None
+        with self.turn.until_cancelled():
+            try:
+                chosen = (await self.request(asking)).option_id
+            except RpcError:
+                self.tell(session.id, "To carry out this plan, type `/approve`.")
+        title = "Plan approved" if chosen in ways else "Still planning"
+        self.send(
+            ToolCallUpdate(session_id=session.id, tool_call_id=id, title=title, status="completed")
+        )
+        return chosen if chosen in ways else None
+
+
+def _ways_on(session: Session) -> dict[str, str]:
+    """The modes to go on in, by the agent's ids, with their labels."""
+    offered = session.state(SessionModes).offered
+    return {
+        mode: label
+        for each, label in _LABELS.items()
+        for mode in spellings.matches(each, offered)[:1]
+    }
