@@ -50,10 +50,11 @@ def install(session, *groups, editable=True):
 def install_node_packages(session):
     if not shutil.which("npm"):
         session.warn("There is no npm, so whatever needs Node.js is skipped.")
-        return
+        return False
     options = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts", "--silent"]
     with session.chdir("tests/node"):
         session.run_install("npm", "install", *options, external=True)
+    return True
 
 
 @nox.session
@@ -72,6 +73,20 @@ def lint(session):
     rules = Path(session.create_tmp(), "imports.toml")
     rules.write_text(import_rules(), encoding="utf-8")
     session.run("lint-imports", "--config", str(rules), "--no-cache")
+    if install_node_packages(session):
+        lint_javascript(session)
+
+
+def lint_javascript(session):
+    """ESLint and strict tsc on the hosts' plugins and the recording's page."""
+
+    def run(tool, *arguments):
+        session.run(f"tests/node/node_modules/.bin/{tool}", *arguments, external=True)
+
+    run("eslint", "--config", "tests/node/eslint.config.js", "agyproxy")
+    run("prettier", "--print-width=100", "--check", "agyproxy/**/*.{js,mjs,ts}")
+    for part in ("plugins", "page"):
+        run("tsc", "--project", f"tests/node/tsconfig.{part}.json")
 
 
 @nox.session
@@ -106,7 +121,7 @@ def editors(session):
 
 @nox.session
 def hosts(session):
-    """Drive real pi, Oh My Pi and OpenClaw. `-- -k NAME` picks one."""
+    """Drive real pi, Oh My Pi and OpenClaw. `-- pi` picks one."""
     install(session, "test", editable=False)
     session.run("python", "-m", "tests.hosts", *session.posargs)
 
