@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import attrs
 
@@ -21,10 +21,13 @@ from agyproxy.errors import UserError, unknown
 from agyproxy.transports.launch import Launch
 
 if TYPE_CHECKING:
+    from agyproxy.antigravity.channels.engine.options import Options as EngineOptions
     from agyproxy.recording import RecordingFile
 
 ENTRY_POINT_GROUP = "agyproxy.middleware"
 MAX_CONFIG_BYTES = 2**20
+
+_T = TypeVar("_T")
 
 
 @attrs.frozen
@@ -34,7 +37,7 @@ class General:
     only: Sequence[str] | None = None
     without: Sequence[str] = ()
     load: Sequence[Path] = ()
-    channel: Literal["auto", "kernel", "cli", "stream-json"] = "auto"
+    channel: Literal["auto", "kernel", "cli", "stream-json", "engine"] = "auto"
     binary_path: Path | None = None
     model: str | None = None
     effort: str | None = None
@@ -85,10 +88,10 @@ class Settings:
                     f"{plugin.name!r}. Rename or remove one."
                 )
         general = self.general
-        for name in (*(general.only or ()), *general.without, *self.overrides):
+        for name in (*(general.only or ()), *general.without, *self.overrides.keys() - {"engine"}):
             if name not in plugins:
                 raise unknown("fix", name, plugins)
-        for name in self.tables.keys() - plugins.keys():
+        for name in self.tables.keys() - {*plugins, "engine"}:
             cure = f"Install it, or take [{name}] out of the config file."
             raise UserError(f"{unknown('fix', name, plugins)} {cure}")
         if "recovery" in general.without:
@@ -107,12 +110,26 @@ class Settings:
 
     def options(self, name: str, cls: type[Middleware]) -> object:
         """The `Options` of the middleware with this name."""
+        return self._table(name, cls.Options)
+
+    @property
+    def uses_engine(self) -> bool:
+        return self.general.channel == "engine" and not self.command
+
+    @functools.cached_property
+    def engine(self) -> "EngineOptions":
+        """The table `[engine]`."""
+        from agyproxy.antigravity.channels.engine.options import Options
+
+        return self._table("engine", Options)
+
+    def _table(self, name: str, cls: type[_T]) -> _T:
         values = {
             **{key.replace("-", "_"): value for key, value in self.tables.get(name, {}).items()},
-            **from_environment(cls.Options, f"AGYPROXY_{name}", os.environ),
+            **from_environment(cls, f"AGYPROXY_{name}", os.environ),
             **self.overrides.get(name, {}),
         }
-        return build_options(cls.Options, name, values)
+        return build_options(cls, name, values)
 
     def middleware(self) -> list[Middleware]:
         """Fresh instances of all that is enabled."""
@@ -136,12 +153,32 @@ class Settings:
             for name, value in launch.env.items()
             if name == "AGYPROXY_HOME" or not name.startswith("AGYPROXY_")
         }
-        return attrs.evolve(launch, env=env)
+        return attrs.evolve(launch, env=self.engine.without_key(env) if self.uses_engine else env)
+
+    def missing_program(self) -> Literal["kernel", "agy"] | None:
+        """Which of Google's programs would have to be downloaded before the agent can start."""
+        channel = self.general.channel
+        if self.command or channel == "engine":
+            return None
+        from agyproxy.antigravity.channels import NotInstalledError
+
+        try:
+            self.launch()
+        except NotInstalledError:
+            return "kernel" if channel in ("auto", "kernel") else "agy"
+        except UserError:
+            pass  # No download cures it, and the start will report it.
+        return None
 
     def proxy(self, *more: Middleware, **arguments: Any) -> Proxy:
         """A proxy with these settings and `more` middleware. `arguments` go to `Proxy`."""
         arguments.setdefault("launch", self.launch)
         arguments.setdefault("preferences", Preferences(self.general.model, self.general.effort))
+        if self.uses_engine and "spawn" not in arguments:
+            from agyproxy.antigravity.channels.engine.spawn import spawn
+
+            key, model = self.engine.key(os.environ), self.general.model
+            arguments["spawn"] = functools.partial(spawn, self.engine, key, model)
         middleware = [*self.middleware(), *more]
         if self.general.record is None or "observer" in arguments:
             return Proxy(middleware, **arguments)

@@ -36,6 +36,15 @@ def _valid_digest(digest: str | None) -> str | None:
     return digest.lower() if digest else None
 
 
+def terms_of(name: str) -> str:
+    """What a user must be shown before Google's program is installed."""
+    return (
+        f"Google's {name} is proprietary software under these terms: {TERMS}\n"
+        "They restrict access through third-party software such as agyproxy, and Google may "
+        "suspend an account for it."
+    )
+
+
 @attrs.frozen
 class Release:
     kind: Kind

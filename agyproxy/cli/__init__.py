@@ -2,6 +2,6 @@
 
 from agyproxy.cli._root import main
 from agyproxy.cli._running import run
-from agyproxy.cli._settings import agent_command
+from agyproxy.cli._settings import agent_command, offer_install
 
-__all__ = ["agent_command", "main", "run"]
+__all__ = ["agent_command", "main", "offer_install", "run"]

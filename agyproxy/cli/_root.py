@@ -13,12 +13,14 @@ from typing import NoReturn
 import click
 
 from agyproxy._version import __version__
+from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.proxy import Proxy
 from agyproxy.antigravity.other_adapters import translate_arguments, translate_environment
 from agyproxy.bus import open_background
 from agyproxy.cli._running import run
 from agyproxy.cli._settings import TakesAgent, agent_arguments, current_settings, settings_flags
 from agyproxy.errors import UserError, unknown
+from agyproxy.settings import Settings
 from agyproxy.transports.log import log_to_stderr
 from agyproxy.transports.stdio import Stdio
 
@@ -82,7 +84,7 @@ def root(ctx: click.Context) -> None:
     gc.disable()
     settings = current_settings()
     stdio = Stdio()
-    proxy = settings.proxy(stderr=log_to_stderr().write)
+    proxy = settings.proxy(*_first_start(settings), stderr=log_to_stderr().write)
     if stdio.from_terminal:
         click.echo(_BY_HAND, err=True)
     if not any(plugin.installed for plugin in settings.plugins.values()):
@@ -90,6 +92,15 @@ def root(ctx: click.Context) -> None:
     gc.freeze()
     gc.enable()
     run(serve_stdio, proxy, stdio)
+
+
+def _first_start(settings: Settings) -> list[Middleware]:
+    if not (kind := settings.missing_program()):
+        return []
+    from agyproxy.antigravity.first_start import FirstStart
+
+    has_login = "login" in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP).names
+    return [FirstStart(kind, "login" if has_login else "setup")]
 
 
 async def serve_stdio(proxy: Proxy, stdio: Stdio) -> None:

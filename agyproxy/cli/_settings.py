@@ -1,6 +1,7 @@
 """The flags that every command with an agent shares."""
 
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -53,7 +54,11 @@ def settings_flags(function: _Function) -> _Function:
         many("--set", "assignments", metavar="FIX.KEY=VALUE", help="Set an option."),
         flag("--config", type=_FILE, metavar="FILE", help="Read this file, not config.toml."),
         flag("--record", type=_FILE, metavar="FILE", help="Append all messages to a recording."),
-        flag("--channel", metavar="auto|kernel|cli|stream-json", help="How to reach Antigravity."),
+        flag(
+            "--channel",
+            metavar="auto|kernel|cli|stream-json|engine",
+            help="How to reach Antigravity.",
+        ),
         flag("-b", "--binary-path", type=_FILE, help="Google's program, if it isn't found."),
         flag("-m", "--model", metavar="ID", help="The model of new sessions."),
         flag("-e", "--effort", metavar="LEVEL", help="The thinking level of new sessions."),
@@ -76,6 +81,17 @@ def current_settings() -> Settings:
         if names in flags:
             flags[names] = Text(",".join(flags[names]))
     return Settings.gather(meta.get(_COMMAND, ()), **flags)
+
+
+def offer_install(settings: Settings) -> None:
+    """If Google's program is missing, show its terms, and install it if the user accepts them."""
+    from agyproxy.antigravity.machine import Machine
+    from agyproxy.cli.kernel import install_with_consent
+
+    if kind := settings.missing_program():
+        click.echo("Google Antigravity is not installed yet.")
+        mirror = os.environ.get("AGYPROXY_MIRROR") or None
+        install_with_consent(kind, None, Machine(os.environ), yes=False, mirror=mirror)
 
 
 def agent_command(function: Callable[..., None]) -> click.Command:

@@ -23,6 +23,7 @@ from agyproxy.cli._settings import TakesAgent, current_settings, settings_flags
 from agyproxy.cli._trial import SignInWatch, try_agent
 from agyproxy.editors.catalog import EDITORS, Editor
 from agyproxy.errors import UserError
+from agyproxy.hosts.catalog import HOSTS, Host
 from agyproxy.settings import Settings
 
 
@@ -51,8 +52,9 @@ def command(as_json: bool, timeout: float) -> None:
 def _check_editors(report: Report) -> bool:
     """Returns whether there are entries, and all of them connect to another machine."""
     entries = []
-    for editor in EDITORS:
-        if isinstance(editor, Editor) and editor.installed(report.machine):
+    known: dict[str, object] = {each.name: each for each in EDITORS}
+    for editor in (known | {each.name: each for each in HOSTS}).values():
+        if isinstance(editor, Editor | Host) and editor.installed(report.machine):
             try:
                 paths = editor.settings(report.machine)
                 entries += [_check_entry(editor, path, report) for path in paths]
@@ -63,7 +65,7 @@ def _check_editors(report: Report) -> bool:
     return any(entries) and all("connect" in argv for argv in entries if argv)
 
 
-def _check_entry(editor: Editor, path: Path, report: Report) -> list[str] | None:
+def _check_entry(editor: Editor | Host, path: Path, report: Report) -> list[str] | None:
     argv, remedy = editor.registered(path), f"Run `agyproxy setup {editor.name}`."
     if argv is None:
         report.add(editor.name, "note", f"No entry in {path}.", remedy)

@@ -149,15 +149,11 @@ def install_with_consent(
     if program := install.installed(kind, release.version, machine):
         click.echo(f"Google's {name} is already installed.")
         return program
-    click.echo(
-        f"Google's {name} is proprietary software under these terms: {releases.TERMS}\n"
-        "They restrict access through third-party software such as agyproxy, and Google may "
-        "suspend an account for it."
-    )
+    click.echo(releases.terms_of(name))
     if yes:
         click.echo("You accepted the terms with --yes.")
     elif not confirm("Do you accept Google's terms?"):
-        raise UserError("Nothing was installed, since the terms were not accepted (--yes does so).")
+        raise UserError("Nothing was installed, since the terms were not accepted.")
     if release.digest is None and not allow_unverified:
         question = f"No hash is known for {name}, so it can't be verified. Install it anyway?"
         if yes or not confirm(question):

@@ -13,16 +13,19 @@ from agyproxy import paths
 from agyproxy.antigravity.channels import CHANNELS, NotInstalledError
 from agyproxy.antigravity.find import Kind
 from agyproxy.antigravity.machine import Machine
-from agyproxy.cli import _fixes_install, _origin
+from agyproxy.cli import _fixes_install, _hosts, _origin
 from agyproxy.cli._choice import Choice
 from agyproxy.cli.kernel import confirm, install_with_consent, mirror_option
 from agyproxy.editors.catalog import EDITORS, Editor, ManualEditor
 from agyproxy.editors.entries import Entry
 from agyproxy.editors.files import Change, backup_path
 from agyproxy.errors import UserError, unknown
+from agyproxy.hosts.catalog import HOSTS, Host
 from agyproxy.remote.handshake import Address
 
-_BY_NAME = {editor.name: editor for editor in EDITORS}
+_Target = Editor | ManualEditor | Host
+_BY_NAME: dict[str, _Target] = {each.name: each for each in EDITORS}
+_BY_NAME |= {each.name: each for each in HOSTS}
 _TOKEN_FILE = "AGYPROXY_TOKEN_FILE"
 
 
@@ -161,7 +164,11 @@ class Setup:
                 paths.private_dir(paths.config_dir())
                 change.apply()
 
-    def register(self, editor: Editor | ManualEditor, entry: Entry) -> None:
+    def register(self, editor: _Target, entry: Entry) -> None:
+        if isinstance(editor, Host):
+            with self.step():
+                _hosts.register(self, editor, entry)
+            return
         if isinstance(editor, ManualEditor):
             snippet = editor.snippet(entry.argv(), entry.env)
             click.echo(f"{editor.title}: add this yourself.\n\n{snippet}\n")
@@ -172,7 +179,11 @@ class Setup:
                     if self._change(editor, editor.registration(path, entry), "already set up"):
                         click.echo(editor.next_step)
 
-    def unregister(self, editor: Editor | ManualEditor) -> None:
+    def unregister(self, editor: _Target) -> None:
+        if isinstance(editor, Host):
+            with self.step():
+                _hosts.unregister(self, editor)
+            return
         if isinstance(editor, ManualEditor):
             click.echo(f"{editor.title}: if you added agyproxy there, delete it yourself.")
             return
@@ -205,12 +216,12 @@ class Setup:
             raise UserError("`paseo daemon restart` failed. The settings are saved.")
 
 
-def _editors(names: Sequence[str], machine: Machine) -> list[Editor | ManualEditor]:
+def _editors(names: Sequence[str], machine: Machine) -> list[_Target]:
     for name in names:
         if name.lower() not in _BY_NAME:
             raise unknown("editor", name, _BY_NAME)
     named = [_BY_NAME[name] for name in dict.fromkeys(map(str.lower, names))]
-    return named or [editor for editor in EDITORS if editor.installed(machine)]
+    return named or [editor for editor in _BY_NAME.values() if editor.installed(machine)]
 
 
 def _files_for_connect(machine: Machine) -> dict[str, str]:

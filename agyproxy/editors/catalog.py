@@ -112,10 +112,13 @@ def _under(folder: Path | None, name: str) -> Path | None:
     return folder and folder / name
 
 
-def _named(machine: Machine, variable: str) -> Path | None:
+def named_path(machine: Machine, variable: str) -> Path | None:
     """A path from the environment of a program that expands `~` itself."""
     value = machine.environ.get(variable, "")
     return machine.under_home(value[2:]) if value.startswith("~/") else machine.folder(variable)
+
+
+_named = named_path
 
 
 def _zed(machine: Machine) -> list[Path | None]:
@@ -128,7 +131,9 @@ def _zed(machine: Machine) -> list[Path | None]:
 
 
 def _paseo(machine: Machine) -> list[Path | None]:
-    return [_under(_named(machine, "PASEO_HOME") or machine.under_home(".paseo"), "config.json")]
+    return [
+        _under(named_path(machine, "PASEO_HOME") or machine.under_home(".paseo"), "config.json")
+    ]
 
 
 def _vscode(machine: Machine) -> list[Path | None]:
@@ -137,8 +142,8 @@ def _vscode(machine: Machine) -> list[Path | None]:
 
 
 def _openclaw(machine: Machine) -> list[Path | None]:
-    state = _named(machine, "OPENCLAW_STATE_DIR") or machine.under_home(".openclaw")
-    return [_named(machine, "OPENCLAW_CONFIG_PATH") or _under(state, "openclaw.json")]
+    state = named_path(machine, "OPENCLAW_STATE_DIR") or machine.under_home(".openclaw")
+    return [named_path(machine, "OPENCLAW_CONFIG_PATH") or _under(state, "openclaw.json")]
 
 
 def _quoted(argv: list[str], separator: str) -> str:
@@ -194,13 +199,6 @@ def _toad(argv: list[str], env: Mapping[str, str]) -> str:
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     command = join(["toad", "acp", join(_with_env(argv, env))])
     return f"# Toad has no settings for an agent. Start it in your project with:\n{command}"
-
-
-def _oh_my_pi(argv: list[str], env: Mapping[str, str]) -> str:
-    intro = "# With an Antigravity ACP provider installed"
-    if len(argv) == 1:
-        return f"{intro}, in your shell's profile:\nexport AGY_ACP_BIN={shlex.quote(argv[0])}"
-    return f"{intro}, set AGY_ACP_BIN to this script:\n#!/bin/sh\nexec {shlex.join(argv)}"
 
 
 EDITORS: tuple[Editor | ManualEditor, ...] = (
@@ -266,5 +264,4 @@ EDITORS: tuple[Editor | ManualEditor, ...] = (
     ManualEditor("neovim", "Neovim", ("nvim",), _neovim),
     ManualEditor("toad", "Toad", ("toad",), _toad),
     ManualEditor("emacs", "Emacs", ("emacs",), _emacs),
-    ManualEditor("omp", "Oh My Pi", ("omp",), _oh_my_pi),
 )

@@ -126,3 +126,18 @@ def test_the_reply_streams_and_a_reader_that_leaves_cancels_it():
         process.stdout.close()
         assert b"Traceback" not in process.stderr.read()
         assert process.wait() == 130
+
+
+def test_piped_input_follows_the_prompt():
+    assert ask("say first", input=b"say second\n")[1].split() == ["firstsecond"]
+
+
+def test_only_this_command_line_chooses_to_approve(monkeypatch):
+    session = json.loads(ask("--json", "--mode", "yolo", "say hi")[1])["sessionId"]
+    again = ("--json", "--resume", session, "run echo hi")
+    assert json.loads(ask(*again)[1])["denied"] != []
+    assert json.loads(ask("--mode", "yolo", *again)[1])["denied"] == []
+    monkeypatch.setenv("AGYPROXY_MODE", "yolo")
+    _, output, errors = ask("--json", "run echo hi")
+    assert json.loads(output)["denied"] != []
+    assert "only from `--mode yolo`" in errors

@@ -1,6 +1,7 @@
 import pytest
 
 from agyproxy.antigravity import find, hardware, releases
+from tests.install.index import Index
 from tests.install.mirror import Mirror
 
 
@@ -11,6 +12,12 @@ def only_this_machine(monkeypatch, tmp_path):
         monkeypatch.setattr(releases, name, "unreachable://")
     monkeypatch.setattr(find, "_SYSTEM_FOLDERS", ())
     monkeypatch.setattr(hardware, "CPU_INFO", tmp_path / "cpuinfo")
+
+
+@pytest.fixture
+def recording_index(tmp_path):
+    with Index.serving(tmp_path / "index") as index:
+        yield index
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`fixes add` and `remove` with the real pip and uv, small made-up wheels, and no index."""
+"""`fixes add` and `remove` with the real pip and uv, made-up wheels, and an index of our own."""
 
 import os
 import subprocess
@@ -35,9 +35,9 @@ def wheel(folder, name, requires=(), fix=None, version="1.0"):
 
 
 @pytest.fixture(params=["pip", "uv"])
-def fixes(request, tmp_path):
+def fixes(request, tmp_path, recording_index):
     """Run `agyproxy fixes ...` in an environment of its own; return what it then holds."""
-    ours, index = tmp_path / "wheels", tmp_path / "index"
+    ours, index = tmp_path / "wheels", recording_index.folder
     extras = [f"antigravity-fix-{name}; extra == 'all'" for name in ("one", "two", "three")]
     core = wheel(ours, "agyproxy", [*extras, "toolkit; extra == 'tools'"])
     wheel(ours, "antigravity-fix-one", ["agyproxy", "library>=1"], "one")
@@ -46,7 +46,11 @@ def fixes(request, tmp_path):
     wheel(index, "library")
     wheel(index, "toolkit")
     wheel(index, "stranger", ["antigravity-fix-one"], "strange")
+    wheel(index, "deep", ["helper[more]"], "deep")
+    wheel(index, "helper", ["agyproxy", "antigravity-fix-one; extra == 'more'"])
+    wheel(index, "greedy", ["agyproxy>=666"], "greedy")
     wheel(index, "antigravity-fix-one", version="666")
+    wheel(index, "agyproxy", version="666")
 
     # The code under test and its libraries, with no record of their installation.
     (code := tmp_path / "code").mkdir()
@@ -62,11 +66,8 @@ def fixes(request, tmp_path):
         "HOME": os.environ["HOME"],
         "PYTHONPATH": str(code),
         "UV": uv.find_uv_bin(),
-        "UV_OFFLINE": "1",
-        "PIP_NO_INDEX": "1",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "PIP_FIND_LINKS": str(index),
-        "UV_FIND_LINKS": str(index),
+        **recording_index.environ,
     }
     subprocess.run([environ["UV"], "pip", "install", "-qp", python, core], env=environ, check=True)
 
@@ -75,6 +76,7 @@ def fixes(request, tmp_path):
         result = subprocess.run(
             [python, "-Pc", script, *arguments], env=environ, capture_output=True, text=True
         )
+        assert recording_index.asked_for_ours() == []
         if result.returncode:
             raise UserError(result.stderr)
         records = (tmp_path / "env").glob("lib/*/site-packages/*.dist-info")
@@ -94,6 +96,12 @@ def test_our_fixes_come_from_beside_the_core_and_only_libraries_from_the_index(f
 def test_someone_elses_fix_does_not_pull_ours_from_the_index(fixes):
     assert fixes("add", "stranger==1.0") == {"agyproxy", "stranger", "one", "library"}
     assert fixes("remove", "strange") == {"agyproxy", "one", "library"}
+
+
+def test_nor_does_a_library_that_a_fix_needs(fixes):
+    assert fixes("add", "deep==1.0") == {"agyproxy", "deep", "helper", "one", "library"}
+    with pytest.raises(UserError, match="needs agyproxy>=666"):
+        fixes("add", "greedy==1.0")
 
 
 @pytest.mark.parametrize("fixes", ["uv"], indirect=True)

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import sys
 import tomllib
 from pathlib import Path
@@ -25,16 +26,14 @@ FILES = {
     ".jetbrains/acp.json": {"agent_servers": {"agyproxy": PLAIN}},
     ".config/Code/User/settings.json": {"acp.agents": {"agyproxy": PLAIN}},
     ".acpx/config.json": {"agents": {"agyproxy": {"argv": [SCRIPT]}}},
-    ".openclaw/openclaw.json": {
-        "plugins": {"entries": {"acpx": {"config": {"agents": {"agyproxy": PLAIN}}}}}
-    },
+    ".openclaw/openclaw.json": {"plugins": {"entries": {"agyproxy": {"enabled": True}}}},
 }
 
 
 @pytest.fixture(autouse=True)
 def home(scratch_home, monkeypatch, mirror):
     monkeypatch.setenv("PATH", str(scratch_home / "bin"))
-    monkeypatch.setattr(_origin, "launcher", lambda machine: (SCRIPT,))
+    monkeypatch.setattr(_origin, "launcher", lambda machine, fixes: (SCRIPT,))
     monkeypatch.setattr(_fixes_install, "missing_fixes", list)
     mirror.publish("9.0.0")
     return scratch_home
@@ -188,10 +187,9 @@ def test_mistakes_are_named(arguments, message):
 
 
 def test_editors_configured_in_code_get_a_snippet(home):
-    output = setup("neovim", "emacs", "omp", "--no-download")
+    output = setup("neovim", "emacs", "--no-download")
     assert f'commands = {{ default = {{ "{SCRIPT}" }} }}' in output
     assert f'(setq agent-shell-antigravity-acp-command \'("{SCRIPT}"))' in output
-    assert f"export AGY_ACP_BIN={SCRIPT}" in output
     assert snapshot(home) == {}
 
 
@@ -209,3 +207,24 @@ def test_editors_configured_in_code_get_a_snippet(home):
 def test_where_settings_are(home, name, platform, variables, place):
     (editor,) = (editor for editor in EDITORS if editor.name == name)
     assert editor.settings(Machine({**os.environ, **variables}, platform)) == [Path(home, place)]
+
+
+def printed_by_setup(editor):
+    return setup(editor, "--yes", "--no-download")
+
+
+def test_code_oss_is_set_up_in_its_own_folder(scratch_home):
+    (user := scratch_home / ".config/Code - OSS/User").mkdir(parents=True)
+    printed_by_setup("vscode")
+    assert "agyproxy" in (user / "settings.json").read_text()
+    assert not (scratch_home / ".config/Code").exists()
+
+
+def test_snippets_lead_to_what_was_set_up(monkeypatch, tmp_path):
+    monkeypatch.setenv("AGYPROXY_HOME", str(home := tmp_path / "my home"))
+    assert f'AGYPROXY_HOME = "{home}",' in printed_by_setup("neovim")
+    emacs = printed_by_setup("emacs")
+    assert (f'"AGYPROXY_HOME={home}"' in emacs, ":none t" in emacs) == (True, True)
+    (line,) = (each for each in printed_by_setup("toad").splitlines() if each.startswith("toad "))
+    _, acp, agent = shlex.split(line)
+    assert (acp, shlex.split(agent)[1]) == ("acp", f"AGYPROXY_HOME={home}")

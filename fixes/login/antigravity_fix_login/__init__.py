@@ -23,6 +23,8 @@ from agyproxy import (
     OpenSession,
     OpenSessionResult,
     Place,
+    Prompt,
+    PromptResult,
     RpcError,
     UntypedNotification,
     UntypedRequest,
@@ -30,7 +32,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_antigravity, phrases
+from agyproxy.antigravity import is_antigravity, is_engine, phrases
 from antigravity_fix_login import browser
 
 TERMINAL_METHOD = "agyproxy-login"
@@ -76,7 +78,7 @@ class Login(Middleware):
         self._refused = False
 
     def applies(self) -> bool:
-        return is_antigravity(self.view.agent) and self.view.protocol_version == 1
+        return _signs_in(self.view.agent) and self.view.protocol_version == 1
 
     async def launch(self, launch: Launch) -> Launch:
         self._refused = False
@@ -91,7 +93,7 @@ class Login(Middleware):
     ) -> InitializeResult:
         result = await forward(request)
         if (
-            is_antigravity(result)
+            _signs_in(result)
             and not self.view.launch.remote
             and (method := _terminal_method(request))
         ):
@@ -124,7 +126,22 @@ class Login(Middleware):
                 if self._refused and not self._sign_ins:
                     raise self.restart_first("the user may have signed in meanwhile") from None
                 self._refused = True
-            raise
+            raise self._with_remedy(error) from None
+
+    @on
+    async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
+        try:
+            return await forward(request)
+        except RpcError as error:
+            raise self._with_remedy(error) from None
+
+    def _with_remedy(self, error: RpcError) -> RpcError:
+        """Several editors offer no sign-in, and show only the message."""
+        if error.code != AUTH_REQUIRED or "agyproxy login" in error.message:
+            return error
+        where = "on the agent's machine" if self.view.launch.remote else "in a terminal"
+        message = f"{error.message.rstrip('. ')}. To sign in, run `agyproxy login` {where}."
+        return RpcError(message, code=error.code, data=error.data)
 
     def stderr(self, line: str) -> str:
         if self._sign_ins and (link := _link_in(line)):
@@ -180,6 +197,11 @@ class Login(Middleware):
         elif sign_in in self._sign_ins:
             complete = UntypedNotification(method="elicitation/complete", toward=EDITOR, params=id)
             sign_in.cleanup.callback(self.send, complete)
+
+
+def _signs_in(agent: InitializeResult) -> bool:
+    """The engine takes a key from the environment instead."""
+    return is_antigravity(agent) and not is_engine(agent)
 
 
 def _link_in(line: str) -> str | None:

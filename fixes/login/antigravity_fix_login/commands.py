@@ -28,7 +28,7 @@ from agyproxy import (
 from agyproxy.acp.client import Client
 from agyproxy.antigravity import is_cli
 from agyproxy.bus import Lines
-from agyproxy.cli import agent_command, run
+from agyproxy.cli import agent_command, offer_install, run
 from agyproxy.errors import unknown
 from agyproxy.settings import Settings
 from antigravity_fix_login import Login, browser
@@ -117,6 +117,9 @@ def _proxy(settings: Settings) -> Proxy:
 def login(settings: Settings, method: str | None, no_browser: bool) -> None:
     """Sign in to Antigravity, on this machine or over SSH."""
     settings = _for_signing_in(settings)
+    # A program that pipes the address in can't answer for the user.
+    if os.isatty(0) or not no_browser:
+        offer_install(settings)
     if not run(_sign_in, settings, _Terminal(not no_browser), method):
         launch = settings.launch()
         sys.exit(subprocess.call([*launch.argv, "--login"], env=launch.env))

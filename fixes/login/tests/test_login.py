@@ -196,3 +196,12 @@ async def test_left_alone_on_another_agent():
     async with simulate(Login(), agent=agent, launch=launch, capabilities=capabilities) as editor:
         assert "authMethods" not in editor.handshake
         assert await Login().launch(launch) is launch
+
+
+@on_mock_clock
+async def test_signed_out_the_message_names_the_command():
+    async with simulate(Login(), agent=signed_out(), start=False) as editor:
+        await editor.initialize()
+        with pytest.raises(RpcError, match="run `agyproxy login`") as refusal:
+            await editor.new_session()
+        assert refusal.value.code == -32000

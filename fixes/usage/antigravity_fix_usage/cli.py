@@ -3,6 +3,7 @@
 import contextlib
 import json
 import tempfile
+from pathlib import PurePath
 
 import attrs
 import click
@@ -16,6 +17,7 @@ from agyproxy import (
     AgentMessageChunk,
     AvailableCommandsUpdate,
     Forward,
+    Launch,
     NewSession,
     Place,
     Prompt,
@@ -29,11 +31,13 @@ from agyproxy.antigravity import KernelFix, is_kernel
 from agyproxy.antigravity.conversation import Conversation
 from agyproxy.antigravity.conversation.files import InUseError, erase
 from agyproxy.cli import agent_command, run
+from agyproxy.masking import Masker
 from agyproxy.settings import Settings
-from antigravity_fix_usage.quota import Quota, parse_quotas
+from antigravity_fix_usage.quota import Quota, parse_quotas, parse_rows
 
 SECONDS_FOR_COMMANDS = 5
 SECONDS_IN_ALL = 120
+SECONDS_FOR_AGY = 30
 _LOW_PERCENT = 10
 
 
@@ -77,7 +81,7 @@ async def usage_report(settings: Settings) -> str:
             async with client.connected(settings.proxy(gate)):
                 if not is_kernel(agent := await client.initialize()):
                     raise UserError(
-                        f"Only Google's kernel has /usage, and this is {agent.name!r}. "
+                        f"Only Google's kernel and `agy` tell a quota, and this is {agent.name!r}. "
                         "Try --channel kernel."
                     )
                 session_id = await _open_session(client, cwd)
@@ -96,6 +100,31 @@ async def usage_report(settings: Settings) -> str:
                 erase(conversation.path)
 
 
+async def agy_report(launch: Launch) -> str:
+    """`agy acp` has no `/usage`, but the program's headless mode has."""
+    # An empty folder, since that mode runs a workspace's hooks.
+    with tempfile.TemporaryDirectory() as cwd, trio.move_on_after(SECONDS_FOR_AGY):
+        try:
+            done = await trio.run_process(
+                [launch.argv[0], "-p", "/usage"],
+                cwd=cwd,
+                env=launch.env,
+                capture_stdout=True,
+                capture_stderr=True,
+                check=False,
+            )
+        except OSError as error:
+            raise UserError(f"Can't run {launch.argv[0]}: {error.strerror}.") from None
+        if done.returncode:
+            said = (done.stderr or done.stdout).decode(errors="replace").strip()[-400:]
+            raise UserError(
+                f"`agy -p /usage` failed with status {done.returncode}: "
+                f"{Masker(launch.env).for_user(said)}\nIf you are signed out, run `agyproxy login`."
+            )
+        return done.stdout.decode(errors="replace")
+    raise UserError(f"`agy` gave no answer in {SECONDS_FOR_AGY} s. Run `agyproxy login`.")
+
+
 async def _open_session(client: Client, cwd: str) -> str:
     try:
         return (await client.request(NewSession(cwd=cwd, mcp_servers=[]))).session_id or ""
@@ -109,15 +138,24 @@ async def _open_session(client: Client, cwd: str) -> str:
 @click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 def command(settings: Settings, as_json: bool) -> None:
     """Show the remaining quota and when it resets. No model is called."""
-    settings = attrs.evolve(settings, general=attrs.evolve(settings.general, mode=None))
-    report = run(usage_report, settings).strip()
-    quotas = parse_quotas(report)
+    # Both channels over `agy` share its quota.
+    channel = "cli" if settings.general.channel == "stream-json" else settings.general.channel
+    general = attrs.evolve(settings.general, channel=channel, mode=None)
+    settings = attrs.evolve(settings, general=general)
+    launch = settings.launch()
+    is_agy = not settings.command or PurePath(launch.argv[0]).stem == "agy"
+    if is_agy and launch.argv[1:2] == ("acp",):
+        report = run(agy_report, launch).strip()
+        quotas = parse_rows(report)
+    else:
+        report = run(usage_report, settings).strip()
+        quotas = parse_quotas(report)
     if as_json:
         click.echo(json.dumps({"quotas": list(map(_as_json, quotas)), "report": report}, indent=2))
     elif quotas:
         Console().print(_table(quotas))
     else:
-        click.echo(f"The kernel names no quota. Its answer was:\n\n{report}")
+        click.echo(f"No quota was named. The answer was:\n\n{report}")
     if not quotas:
         raise SystemExit(1)
 

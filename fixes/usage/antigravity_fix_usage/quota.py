@@ -1,4 +1,4 @@
-"""The kernel's answer to `/usage`, parsed."""
+"""The answers of the kernel and of `agy` to `/usage`, parsed."""
 
 import contextlib
 import re
@@ -11,6 +11,7 @@ _WINDOW = re.compile(
     r"\s*[-*] \*\*(?P<name>[^*]+?)(?: Remaining)?:?\*\*:?\s*(?P<percent>\d+(?:\.\d+)?)%"
     r"[^(]*(?:\(resets (?P<reset>[^)]+)\))?.*"
 )
+_ROW = re.compile(r"([^\t]+)\t+([^\t]+?)(?: Remaining)?\t+(\d+(?:\.\d+)?)%[^\t]*(?:\t+([^\t]+).*)?")
 
 
 @attrs.frozen
@@ -21,7 +22,7 @@ class Quota:
     remaining_percent: float
     resets_at: datetime | None
     resets: str | None
-    """In the kernel's own words."""
+    """In the program's own words."""
 
 
 def parse_quotas(report: str) -> list[Quota]:
@@ -35,7 +36,19 @@ def parse_quotas(report: str) -> list[Quota]:
     return quotas
 
 
+def parse_rows(report: str) -> list[Quota]:
+    """`agy -p /usage` prints the group, the limit, a percentage and a time, with tabs between."""
+    quotas = []
+    for line in report.splitlines():
+        if found := _ROW.fullmatch(line.strip()):
+            group, window, percent, reset = found.groups()
+            quotas.append(Quota(group, window, float(percent), _time(reset), reset))
+    return quotas
+
+
 def _time(text: str | None) -> datetime | None:
     with contextlib.suppress(ValueError):
         return datetime.strptime(text or "", "%b %d, %Y, %H:%M UTC").replace(tzinfo=UTC)
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text or "")
     return None

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -75,3 +76,20 @@ def test_no_fix_can_prompt_the_model(tmp_path):
     (tmp_path / "follows.py").write_text(FOLLOWS_UP)
     result = quota("--load", tmp_path / "follows.py")
     assert "which `quota` never does" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a shell script stands in for agy")
+@pytest.mark.parametrize("channel", ["auto", "cli", "stream-json"])
+def test_agy_is_asked_in_its_headless_mode(channel, tmp_path):
+    agy = tmp_path / "agy"
+    rows = r"Gemini Models\tWeekly Limit Remaining\t91%%\t2026-10-02T14:00:00Z\nOther\tDaily\t0%%\n"
+    agy.write_text(f"#!/bin/sh\n[ \"$*\" = '-p /usage' ] && printf '{rows}'\n")
+    agy.chmod(0o755)
+    command = [*AGYPROXY, "quota", "--json", "--channel", channel, "-b", agy]
+    first, second = json.loads(subprocess.check_output(command))["quotas"]
+    assert (first["window"], first["remaining_percent"]) == ("Weekly Limit", 91)
+    assert first["resets_at"] == "2026-10-02T14:00:00+00:00"
+    assert (second["group"], second["resets_at"]) == ("Other", None)
+    agy.write_text("#!/bin/sh\necho no: token=abcdef123 >&2; exit 1\n")
+    failed = subprocess.run(command, capture_output=True, text=True)
+    assert (failed.returncode, "no: token=[masked]" in failed.stderr) == (2, True)
