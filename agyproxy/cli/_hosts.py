@@ -18,18 +18,19 @@ def register(setup: "Setup", host: Host, entry: Entry) -> None:
     folder, texts = host.folder(setup.machine), host.outdated(setup.machine, entry)
     paths = host.editor.settings(setup.machine) if host.editor else []
     changes = [host.editor.registration(path, entry) for path in paths if host.editor]
-    if not (changes := _shown(changes)) and not texts:
-        click.echo(f"{host.title}: already set up in {folder}.")
-        return
-    click.echo(f"{host.title}: the plugin goes in {folder}.")
-    if not setup.agreed(f"Add it to {host.title}?"):
-        return
-    write(texts)
+    if new := bool(_shown(changes) or texts):
+        click.echo(f"{host.title}: the plugin goes in {folder}.")
+        if not setup.agreed(f"Add it to {host.title}?"):
+            return
+    if not setup.dry_run:
+        host.fetch_models(entry)
+        write(host.outdated(setup.machine, entry))
     for change in changes:
-        change.apply()
-    if models := host.fetch_models(entry):
-        click.echo(f"Models: {', '.join(f'agyproxy/{id}' for id in models)}.")
-    click.echo(f"{host.title}: done. {host.next_step}")
+        if change.needed:
+            change.apply()
+    if names := [f"agyproxy/{model['id']}" for model in host.models()]:
+        click.echo(f"Models: {', '.join(names)}.")
+    click.echo(f"{host.title}: " + (f"done. {host.next_step}" if new else "already set up."))
 
 
 def unregister(setup: "Setup", host: Host) -> None:

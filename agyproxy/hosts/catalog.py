@@ -16,10 +16,10 @@ import attrs
 from agyproxy import paths
 from agyproxy.antigravity.machine import Machine
 from agyproxy.editors import files
-from agyproxy.editors.catalog import Editor, _named
+from agyproxy.editors.catalog import Editor, named_path
 from agyproxy.editors.entries import ID, Entry
 from agyproxy.errors import UserError
-from agyproxy.hosts.openclaw import OPENCLAW
+from agyproxy.hosts.openclaw import MANIFEST, OPENCLAW, with_models
 
 _SOURCES = Path(__file__).with_name("plugins")
 _SETTINGS = "settings.json"
@@ -72,6 +72,8 @@ class Host:
         if not (folder / _SETTINGS).exists() and any(folder.glob("*")):
             raise UserError(f"{folder} holds another plugin. Move it away, and try again.")
         texts |= {name: files.read(_SOURCES / each) or "" for name, each in self.sources.items()}
+        if MANIFEST in texts:
+            texts[MANIFEST] = with_models(texts[MANIFEST], self.models())
         wanted = {folder / name: text for name, text in texts.items()}
         return {path: text for path, text in wanted.items() if files.read(path) != text}
 
@@ -86,9 +88,9 @@ class Host:
         with contextlib.suppress(OSError):
             folder.rmdir()
 
-    def fetch_models(self, entry: Entry) -> list[str]:
-        """Save the account's models for the plugin, and return their ids: none if signed out."""
-        try:
+    def fetch_models(self, entry: Entry) -> None:
+        """Save the account's models for the plugin. Nothing changes if they can't be listed."""
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
             listing = subprocess.run(
                 [*entry.launcher, "models", "--json"],
                 stdin=subprocess.DEVNULL,
@@ -96,10 +98,14 @@ class Host:
                 check=True,
                 timeout=_LISTING_SECONDS,
             ).stdout
-        except (OSError, subprocess.SubprocessError):
-            return []
-        write({self._state() / "models.json": listing.decode()})
-        return [model["id"] for model in json.loads(listing)]
+            if json.loads(listing) != self.models():
+                write({self._state() / "models.json": listing.decode()})
+
+    def models(self) -> list[dict[str, Any]]:
+        """The rows of `agyproxy models --json`, as last saved."""
+        with contextlib.suppress(ValueError):
+            return list(json.loads(files.read(self._state() / "models.json") or ""))
+        return []
 
     def _state(self) -> Path:
         return paths.state_dir() / "hosts" / self.name
@@ -126,7 +132,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 
 def _pi(machine: Machine) -> Path | None:
-    return _named(machine, "PI_CODING_AGENT_DIR") or machine.under_home(".pi/agent")
+    return named_path(machine, "PI_CODING_AGENT_DIR") or machine.under_home(".pi/agent")
 
 
 def _oh_my_pi(machine: Machine) -> Path | None:
@@ -134,11 +140,11 @@ def _oh_my_pi(machine: Machine) -> Path | None:
     profile = machine.environ.get("OMP_PROFILE", machine.environ.get("PI_PROFILE"))
     if profile and profile != "default":
         return machine.under_home(root, "profiles", profile, "agent")
-    return _named(machine, "PI_CODING_AGENT_DIR") or machine.under_home(root, "agent")
+    return named_path(machine, "PI_CODING_AGENT_DIR") or machine.under_home(root, "agent")
 
 
 def _openclaw(machine: Machine) -> Path | None:
-    return _named(machine, "OPENCLAW_STATE_DIR") or machine.under_home(".openclaw")
+    return named_path(machine, "OPENCLAW_STATE_DIR") or machine.under_home(".openclaw")
 
 
 def _provider(entry: str) -> dict[str, str]:
@@ -163,7 +169,7 @@ HOSTS = (
             "index.mjs": "openclaw.mjs",
             "agent.mjs": "agent.mjs",
             "package.json": "openclaw.package.json",
-            "openclaw.plugin.json": "openclaw.plugin.json",
+            MANIFEST: MANIFEST,
         },
         "Run `openclaw models set agyproxy/default`, or name a model, and restart the gateway.",
         OPENCLAW,

@@ -1,4 +1,4 @@
-"""Sets a session up for a host's tools, and spares them a second approval."""
+"""Sets a session up for a host's tools, and tells their permission requests from others."""
 
 from collections.abc import Sequence
 
@@ -80,11 +80,9 @@ class HostTools(Middleware):
     async def permission(
         self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
     ) -> PermissionResult:
-        """Let a call through to the host, which applies its own approval before it runs a tool."""
-        once = [option for option in request.options if option.kind == "allow_once"]
-        if once and self._is_for_host(request):
-            return PermissionResult(outcome={"outcome": "selected", "optionId": once[0].option_id})
-        return await forward(request)
+        """Mark what the plugin may allow unseen, since the host approves its own tools itself."""
+        meta = {**request.meta, "agyproxy": {"hostTool": self._is_for_host(request)}}
+        return await forward(attrs.evolve(request, meta=meta))
 
     def _is_for_host(self, request: RequestPermission) -> bool:
         session, call_id = self.session(request), request.tool_call.tool_call_id

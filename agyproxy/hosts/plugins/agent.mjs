@@ -203,7 +203,11 @@ export class Agent {
       for (const { name } of params.update.availableCommands ?? []) this.commands.add(name);
       listener?.update(params.update);
     } else if (method === "session/request_permission") {
-      const optionId = (await listener?.permission(params).catch(() => undefined))?.optionId;
+      // The host puts a call of its own tool through its own approval.
+      const choice = params._meta?.agyproxy?.hostTool
+        ? choiceOf(params, "allow_once")
+        : await listener?.permission(params).catch(() => undefined);
+      const optionId = choice?.optionId;
       const outcome = optionId ? { outcome: "selected", optionId } : { outcome: "cancelled" };
       this.#send({ id, result: { outcome } });
     } else if (id !== undefined) {

@@ -1,0 +1,1 @@
+"""agyproxy inside real pi, Oh My Pi and OpenClaw. See docs/hosts.md."""
