@@ -62,7 +62,7 @@ async def test_history(rig, model):
         "agent: Part one. ",
     ]
     results = {
-        update["toolCallId"]: update["rawOutput"] for update in replay.of("tool_call_update")
+        update["toolCallId"]: update.get("rawOutput") for update in replay.of("tool_call_update")
     }
     assert (results["call_2"], results["call_4"]) == ("alpha\n", "red")
     assert results["call_3"]["exitCode"] == 3

@@ -10,7 +10,7 @@ from antigravity_fix_tool_calls.output import (
     output_of,
     text_content,
 )
-from antigravity_fix_tool_calls.titles import is_placeholder, path_of, title_of
+from antigravity_fix_tool_calls.titles import arguments_of, is_placeholder, path_of, title_of
 
 _CLEAR_TERMINAL = "\x1b[H\x1b[2J\x1b[3J"
 _OVERLAP = 500
@@ -85,11 +85,12 @@ class Card:
         if any(part.get("type") in ("terminal", "diff") for part in call.content or ()):
             return [call]
         self.is_terminal = True
-        id = call.tool_call_id
+        id, arguments = call.tool_call_id, arguments_of(call)
+        folder = str(arguments.get("Cwd") or arguments.get("working_dir") or self.cwd or "")
         opening = attrs.evolve(
             call,
             content=[{"type": "terminal", "terminalId": id}],
-            meta=call.meta | {"terminal_info": {"terminal_id": id, "cwd": self.cwd}},
+            meta=call.meta | {"terminal_info": {"terminal_id": id, "cwd": folder or None}},
         )
         if not (call.finished and (call.raw_output or call.content)):
             return [opening]
@@ -111,6 +112,7 @@ class Card:
         if output is None:  # It was refused or stopped, and this says why.
             texts = [dig(part, "content", "text") for part in update.content or ()]
             reason = next((t for t in (*texts, update.raw_output) if isinstance(t, str) and t), "")
+            reason = reason or "Stopped." * (update.status == "failed")
             output = self.output + "\r\n" * bool(self.output and reason) + reason
         if code is None and update.status == "completed":
             code = 0

@@ -11,7 +11,16 @@ _LONGEST = 200
 _PATH_KEYS = ("TargetFile", "target_file", "AbsolutePath", "absolute_path", "file_path", "Path")
 #: The kernel's titles, and those of `agy acp` for a file.
 _PLACEHOLDER = re.compile(r"(?:Run|Running) (?P<tool>[\w.-]+)\??|File .+")
-#: For each tool, the start of its title and the arguments of which the first follows.
+#: "Write", since the kernel also "creates" a file that exists.
+_FILE_TOOLS = {
+    "client_create_file": "Write",
+    "client_edit_file": "Edit",
+    "create_file": "Write",
+    "multi_replace_file_content": "Edit",
+    "replace_file_content": "Edit",
+    "write_to_file": "Write",
+}
+#: For each other tool, the start of its title and the arguments of which the first follows.
 _TITLES = {
     "ask_question": ("Ask", ("questions",)),
     "define_subagent": ("Define subagent", ("name", "Name")),
@@ -53,11 +62,8 @@ def title_of(call: ToolCallFields, cwd: str | None) -> str | None:
     """A title in place of a placeholder."""
     found = _PLACEHOLDER.fullmatch(call.title or "")
     tool = found["tool"] if found else None
-    if tool not in _TITLES and call.kind in ("read", "edit") and (path := path_of(call)):
-        # The kernel also "creates" a file that exists, and only a diff can tell.
-        is_new = tool in ("create_file", "client_create_file", "write_to_file")
-        replaces = any(part.get("oldText") for part in call.content or ())
-        verb = "Read" if call.kind == "read" else "Write" if is_new and not replaces else "Edit"
+    verb = _FILE_TOOLS.get(tool or "") or {"read": "Read", "edit": "Edit"}.get(call.kind or "")
+    if verb and tool not in _TITLES and (path := path_of(call)):
         return f"{verb} {_visible(_relative(path, cwd))}"
     if tool not in _TITLES:
         return tool or call.title

@@ -93,7 +93,7 @@ async def test_a_terminal_ends_when_its_command_is_denied_or_stopped():
         stopped = editor.prompt("run sleep 60")
         await trio.sleep(5)
         editor.cancel()
-        assert terminal(await stopped)[1] == {None}
+        assert terminal(await stopped) == ("Stopped.", {None})
         editor.permission = "deny"
         assert terminal(await editor.prompt("run rm x")) == ("Rejected by user", {None})
 
