@@ -8,9 +8,11 @@ from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.requests import CloseSession, DeleteSession, NewSession, OpenSessionResult
 from agyproxy.acp.settings import MODE
 from agyproxy.acp.settings_adapter import settings_shown_to
-from agyproxy.acp.updates import AvailableCommandsUpdate
+from agyproxy.acp.updates import AvailableCommandsUpdate, UsageUpdate
 from agyproxy.acp.view import Session
 from agyproxy.bus import INVALID_PARAMS, Forward, RpcError, on
+
+_Early = AvailableCommandsUpdate | UsageUpdate
 
 
 class StartMode(Middleware):
@@ -23,8 +25,8 @@ class StartMode(Middleware):
 
     def __init__(self, mode: str) -> None:
         self._mode = mode
-        #: Editors drop a command list that comes before the session's id, so it waits here.
-        self._early: dict[str, list[AvailableCommandsUpdate]] = {}
+        #: Editors drop what comes before the session's id, so it waits here.
+        self._early: dict[str, list[_Early]] = {}
 
     @on
     async def new(
@@ -68,10 +70,10 @@ class StartMode(Middleware):
         self.view._free(session)
 
     @on
-    def commands(self, update: AvailableCommandsUpdate) -> AvailableCommandsUpdate | None:
+    def hold_early(self, update: _Early) -> _Early | None:
         if update.session_id not in self._early:
             return update
-        self._early[update.session_id] = [update]
+        self._early[update.session_id].append(update)
         return None
 
     def _send_early(self, session: Session) -> None:

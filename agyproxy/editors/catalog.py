@@ -118,9 +118,6 @@ def named_path(machine: Machine, variable: str) -> Path | None:
     return machine.under_home(value[2:]) if value.startswith("~/") else machine.folder(variable)
 
 
-_named = named_path
-
-
 def _zed(machine: Machine) -> list[Path | None]:
     if machine.windows:
         return [_under(machine.config, "Zed/settings.json")]
