@@ -25,6 +25,7 @@ PUBLIC_MODULES = [
     "agyproxy.bus",
     "agyproxy.cli",
     "agyproxy.errors",
+    "agyproxy.masking",
     "agyproxy.paths",
     "agyproxy.records",
     "agyproxy.settings",
