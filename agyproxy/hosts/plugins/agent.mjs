@@ -7,6 +7,7 @@ import { readFileSync } from "node:fs";
 export const AUTH_REQUIRED = -32000;
 export const NOT_FOUND = -32002;
 const LOG_KEPT = 2000;
+const MAX_SESSIONS = 8;
 
 /**
  * What `agyproxy setup` wrote beside this file.
@@ -78,6 +79,8 @@ export class Agent {
   failure;
   /** @type {Map<number, PromiseWithResolvers<Json>>} */
   #waiting = new Map();
+  /** Sessions that are open in the agent. @type {Set<string>} */
+  #sessions = new Set();
   #lastId = 0;
   #child;
 
@@ -122,6 +125,7 @@ export class Agent {
     // A load replays the conversation, which the host already has.
     if (id) this.listeners.delete(id);
     const opened = await this.#ask(`session/${id ? again : "new"}`, { ...params, sessionId: id });
+    this.#sessions.add(id ?? opened.sessionId);
     return { id: id ?? opened.sessionId, options: opened.configOptions ?? [], meta: opened._meta };
   }
 
@@ -153,9 +157,17 @@ export class Agent {
    * @param {string} sessionId
    * @param {"close" | "delete"} how
    */
-  release(sessionId, how) {
+  async release(sessionId, how) {
     this.listeners.delete(sessionId);
-    this.request(`session/${how}`, { sessionId }).catch(() => {});
+    await this.request(`session/${how}`, { sessionId }).then(
+      () => this.#sessions.delete(sessionId),
+      () => {},
+    );
+  }
+
+  /** Each session holds a process of Google's engine, and the kernel can't close one. */
+  get shouldRestart() {
+    return this.#sessions.size > MAX_SESSIONS;
   }
 
   close() {

@@ -69,10 +69,15 @@ async function clean(_, { ui }, [days = "30"]) {
  * @param {Provider} provider
  * @param {LoginCallbacks} callbacks
  */
-export async function signIn(provider, { onAuth, onManualCodeInput, signal }) {
+export async function signIn(provider, { onAuth, onManualCodeInput, onProgress, signal }) {
   const child = launch(["login", "--no-browser"]);
   const over = new AbortController();
   signal?.addEventListener("abort", () => child.kill(), { signal: over.signal });
+  const askForAddress = () =>
+    onManualCodeInput?.(over.signal).then(
+      (address) => child.stdin.write(`${address}\n`),
+      () => {},
+    );
   let printed = "";
   child.stdout.on("data", function findLink(text) {
     const url = /^https:\/\/\S+(?=\s)/m.exec((printed += text))?.[0];
@@ -82,12 +87,15 @@ export async function signIn(provider, { onAuth, onManualCodeInput, signal }) {
       url,
       instructions: "If the browser ends at a page that it can't reach, paste its address.",
     });
-    onManualCodeInput?.(over.signal).then(
-      (address) => child.stdin.write(`${address}\n`),
-      () => {},
-    );
+    askForAddress();
+    // agyproxy says why it can't use an address, and waits for another.
+    child.stderr.on("data", (reason) => {
+      onProgress?.(reason.trim());
+      askForAddress();
+    });
   });
   await outputOf(child).finally(() => over.abort());
+  // A running agent doesn't notice a new sign-in.
   provider.restart();
   await listModels(provider);
 }

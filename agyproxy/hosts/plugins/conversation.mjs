@@ -148,6 +148,7 @@ export class Conversation {
     const turn = (this.#turn = new Turn(this.#host.agent.request("session/prompt", params)));
     for (let answer = ""; ;) {
       const { update, error } = await turn.events.take();
+      if (!update && this.#turn === turn) this.#turn = undefined;
       if (error) throw error;
       if (!update) return answer.trim();
       if (update.sessionUpdate === "agent_message_chunk") answer += update.content.text;
@@ -170,7 +171,7 @@ export class Conversation {
   /** @param {"close" | "delete"} how */
   async close(how = "close") {
     await this.stop();
-    if (this.session) this.#host.agent.release(this.session.id, how);
+    if (this.session) await this.#host.agent.release(this.session.id, how);
     this.#host.server.withdraw(this);
     [this.session, this.usage] = [undefined, {}];
   }

@@ -47,7 +47,9 @@ function borrowAgent(run) {
     warm.agent.close();
   };
   const giveBack = () => {
-    if (--warm.runs === 0) warm.timer = setTimeout(retire, IDLE_MS).unref();
+    if (--warm.runs > 0) return;
+    if (warm.agent.shouldRestart) retire();
+    else warm.timer = setTimeout(retire, IDLE_MS).unref();
   };
   return { agent: warm.agent, giveBack };
 }
@@ -192,13 +194,10 @@ async function* execute(run, level) {
       )
       .then(() => {
         run.abortSignal?.removeEventListener("abort", cancel);
-        turns.delete(sessionId);
         // The next run opens the session anew, with its own tools.
-        agent.release(
-          sessionId,
-          run.executionMode === "side-question" && !run.useResume ? "delete" : "close",
-        );
-      });
+        return agent.release(sessionId, "close");
+      })
+      .then(() => void turns.delete(sessionId));
     turns.set(sessionId, turn);
 
     for (let total; ;) {

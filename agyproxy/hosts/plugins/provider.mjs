@@ -9,8 +9,6 @@ import { PROVIDER, conversationKey } from "./transcript.mjs";
 
 /** @import { Call, Context, Dialect, Json, LoginCallbacks, Model, Pi, StreamOptions } from "./types.js" */
 
-/** Each open session holds a process of Google's engine. */
-const MAX_IDLE_SESSIONS = 3;
 const SHARED = Symbol.for("agyproxy.provider");
 
 /** What outlasts a session of the host, which loads the plugin again for each one. */
@@ -29,10 +27,7 @@ export class Provider {
   publish = () => {};
   /** @type {Promise<void> | undefined} */
   refreshing;
-  /**
-   * The most recently used is last.
-   * @type {Map<string, Conversation>}
-   */
+  /** @type {Map<string, Conversation>} */
   #conversations = new Map();
   /** @type {Agent | undefined} */
   #agent;
@@ -54,10 +49,10 @@ export class Provider {
     return this.#agent;
   }
 
-  /** A running agent doesn't notice a new sign-in. */
+  /** End the agent. The next prompt starts another, and resumes its session. */
   restart() {
     this.#agent?.close();
-    this.#agent = undefined;
+    this.#agent = this.current = undefined;
   }
 
   /** @param {Call} call @param {Reply} reply */
@@ -74,7 +69,6 @@ export class Provider {
     if (aside) key = `aside-${reply.message.timestamp}`;
     const conversation =
       this.#conversations.get(key) ?? new Conversation(host, aside ? undefined : key);
-    this.#conversations.delete(key);
     this.#conversations.set(key, conversation);
     // The host can compact between a tool call and its result, which leaves the old turn waiting.
     if (!aside) await this.abandon(call.messages, conversation);
@@ -84,12 +78,12 @@ export class Provider {
     } finally {
       conversation.replying = false;
       this.#learn(conversation, call.model);
-      if (aside) this.#drop(key, "delete");
-      else if (call.tools.length || !this.current) this.current = conversation;
-      const idle = [...this.#conversations].filter(
-        ([, each]) => each.idle && each !== this.current,
-      );
-      for (const [old] of idle.slice(0, 1 - MAX_IDLE_SESSIONS)) this.#drop(old, "close");
+      if (aside) {
+        this.#conversations.delete(key);
+        conversation.close("delete");
+      } else if (call.tools.length || !this.current) this.current = conversation;
+      const idle = [...this.#conversations.values()].every((each) => each.idle);
+      if (idle && host.agent.shouldRestart) this.restart();
     }
   }
 
@@ -102,12 +96,6 @@ export class Provider {
     for (const each of this.#conversations.values()) {
       if (each !== except && messages.some((message) => each.awaits(message))) await each.stop();
     }
-  }
-
-  /** @param {string} key @param {"close" | "delete"} how */
-  #drop(key, how) {
-    this.#conversations.get(key)?.close(how);
-    this.#conversations.delete(key);
   }
 
   /**

@@ -121,6 +121,7 @@ export interface Context {
 export interface LoginCallbacks {
   onAuth(info: { url: string; instructions?: string }): void;
   onManualCodeInput?(signal?: AbortSignal): Promise<string>;
+  onProgress?(message: string): void;
   signal?: AbortSignal;
 }
 
@@ -156,7 +157,6 @@ export interface Run {
   useResume: boolean;
   toolAvailability?: { native: string[]; openClaw: string[] };
   abortSignal?: AbortSignal;
-  executionMode?: string;
   requestToolPermission(request: Json): Promise<Json>;
   requestUserInput(request: Json): Promise<Json>;
 }
