@@ -171,17 +171,22 @@ class SavedFilters:
 
     def _save(self, session_id: str, record: JSON, ours: ToolFilter) -> None:
         """Raises `RpcError` if a filter that the user would miss can't be recorded anywhere."""
-        copy, safe = _file(self._view, session_id, _COPY), ours == _WITHOUT_WORKFLOWS
-        if copy and (not safe or copy.exists()) and not self._view.replaying:
-            with contextlib.suppress(OSError):
-                if copy.with_suffix(".meta").exists():
+        copy, missed = _file(self._view, session_id, _COPY), ours != _WITHOUT_WORKFLOWS
+        copied = False
+        with contextlib.suppress(OSError):
+            if copy and copy.with_suffix(".meta").exists() and not self._view.replaying:
+                if missed:
                     with writing_whole(copy) as file:
                         file.write(orjson.dumps(record))
-                    safe = True
+                    copied = True
+                elif "left" in record:  # The kernel no longer has the filter that earned the copy.
+                    copy.unlink()
         try:
             _RECORDS.write(session_id, record)
         except RpcError:
-            if not (safe or self._record(session_id).get("theirs") == record["theirs"]):
+            if missed and not (
+                copied or self._record(session_id).get("theirs") == record["theirs"]
+            ):
                 raise
 
     def _narrow(self, opening: _Opening, request: OpenSession, ours: ToolFilter) -> OpenSession:

@@ -210,9 +210,8 @@ async def test_the_user_hears_once_what_is_not_as_it_seems(agy, monkeypatch):
         await editor.new_session(mcpServers=[SERVER])
         await editor.prompt("crash")
         await editor.prompt("two")
-    approves, servers = editor.seen().of_kind("notice")
+    (approves,) = editor.seen().of_kind("notice")
     assert "approve every tool" in approves["title"]
-    assert "MCP servers" in servers["title"]
 
 
 def read_home(home):
@@ -269,7 +268,7 @@ async def test_no_built_in_tools_is_a_cap_too(agy):
     "params",
     [
         *map(capped, ["run_command", "host/*", "host/a)", "other/echo", 5]),
-        {"_meta": {"antigravity": {"disabledTools": ["run_command"]}}},
+        {"_meta": {"antigravity": {"disabledTools": ["search_web"]}}},
         {"_meta": {"agy": {"enabledTools": ["view_file"]}}},
     ],
 )

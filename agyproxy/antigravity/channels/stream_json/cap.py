@@ -27,6 +27,7 @@ _SHARED = (
     "conversations",
     "conversation_summaries.db",
 )
+_KEYCHAINS = Path("Library/Keychains")
 _BUILT_IN = ("read_file", "write_file", "command", "unsandboxed", "read_url", "execute_url")
 #: A name with more than this in it could widen the rule that it is written into.
 _NAME = r"[\w.-]+"
@@ -42,22 +43,27 @@ class Cap:
         """The cap in a request's `_meta`. Raises `RpcError` for a filter that can't be kept."""
         filters = [dig(request.meta, key) for key in ("antigravity", "agy")]
         enabled = [each for each in (dig(f, "enabledTools") for f in filters) if each is not None]
-        tools = dig(request.meta, "agyproxy", "allowedTools")
-        if tools is not None:
-            # Lua may write an empty list as an object.
-            if not isinstance(tools, list) and tools != {}:
-                raise _refusal("allowedTools must be a list")
-            for tool in tools:
-                if not (isinstance(tool, str) and re.fullmatch(f"{_NAME}/{_NAME}", tool)):
-                    raise _refusal(f"{tool!r} is not an MCP tool in the form server/tool")
-            return cls(tuple(tools))
-        if any(enabled) or (not enabled and any(dig(f, "disabledTools") for f in filters)):
-            raise _refusal("agy can turn off all of its built-in tools, but not some")
+        if cap := cls.listed_in(request, "allowedTools"):
+            return cap
+        if any(enabled):
+            raise _refusal("agy can't be held to a list of built-in tools")
         names = [str(server.get("name")) for server in request.mcp_servers]
         for name in names if enabled else ():
             if not re.fullmatch(_NAME, name):
                 raise _refusal(f"the server name {name!r} can't be written into a rule")
         return cls(tuple(f"{name}/*" for name in names)) if enabled else None
+
+    @classmethod
+    def listed_in(cls, request: OpenSession, key: str) -> Self | None:
+        if (tools := dig(request.meta, "agyproxy", key)) is None:
+            return None
+        # Lua may write an empty list as an object.
+        if not isinstance(tools, list) and tools != {}:
+            raise _refusal(f"{key} must be a list")
+        for tool in tools:
+            if not (isinstance(tool, str) and re.fullmatch(f"{_NAME}/{_NAME}", tool)):
+                raise _refusal(f"{tool!r} is not an MCP tool in the form server/tool")
+        return cls(tuple(tools))
 
     def allows(self, tool: str) -> bool:
         return tool in self.tools or f"{tool.partition('/')[0]}/*" in self.tools
@@ -116,9 +122,23 @@ def private_home(
         _write(home / ".gemini/config/mcp_config.json", cap.mcp_config(servers))
         for entry in _SHARED:
             (home / _RUNTIME / entry).symlink_to(real / entry)
+        # macOS looks for the Keychain, where agy's sign-in is, under the home.
+        if (keychains := real.parents[1] / _KEYCHAINS).is_dir():
+            paths.private_dir((home / _KEYCHAINS).parent)
+            (home / _KEYCHAINS).symlink_to(keychains)
         # These two would lead agy back to the user's own rules and servers.
         env = {k: v for k, v in environ.items() if k not in ("GEMINI_HOME", "XDG_CONFIG_HOME")}
         yield paths.private_dir(home / "workspace"), env | {"HOME": name, "USERPROFILE": name}
+
+
+@contextlib.contextmanager
+def folder_with(servers: Sequence[JSON]) -> Iterator[str]:
+    """A further workspace folder that offers these MCP servers. `agy` has no flag for them."""
+    homes = paths.private_dir(_homes())
+    with tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=homes) as name:
+        entries = {str(server.get("name")): _entry(server) for server in servers}
+        _write(Path(name, ".agents/mcp_config.json"), {"mcpServers": entries})
+        yield name
 
 
 def sweep() -> None:

@@ -15,7 +15,7 @@ APPROVE_ALL = "yolo"
 MODES = (
     Mode(id=DEFAULT, name="Default", description="Whatever needs approval is refused"),
     Mode(id="accept-edits", name="Accept edits", description="File edits are approved"),
-    Mode(id="plan", name="Plan", description="agy's planning mode; not known to be read-only"),
+    Mode(id="plan", name="Plan", description="Read and plan; nothing is written or run"),
     Mode(id=APPROVE_ALL, name="Approve all", description="Every tool runs without asking"),
 )
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")

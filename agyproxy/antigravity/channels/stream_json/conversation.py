@@ -1,7 +1,6 @@
 """One session's turns, over as many `agy` processes as its changes and cancels call for."""
 
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
@@ -10,21 +9,20 @@ import trio
 from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.notes import without_notes
 from agyproxy.acp.parts import Mode
-from agyproxy.acp.requests import NOT_FOUND, OpenSession, Prompt, PromptResult
+from agyproxy.acp.requests import NOT_FOUND, OpenSession, Prompt, PromptResult, RequestPermission
 from agyproxy.acp.updates import Notice, Update
-from agyproxy.antigravity.channels.stream_json import process, translate
-from agyproxy.antigravity.channels.stream_json.cap import private_home
+from agyproxy.antigravity.channels.stream_json import process, rules, translate, trust
+from agyproxy.antigravity.channels.stream_json.cap import Cap, folder_with, private_home
 from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, MODES
 from agyproxy.antigravity.channels.stream_json.prompts import input_line
 from agyproxy.antigravity.channels.stream_json.store import Record
 from agyproxy.bus import INVALID_PARAMS, JSON, Lines, RpcError
 
-log = logging.getLogger("agyproxy")
-
 # Older releases end any turn after five minutes.
 _HEADLESS = ("--input-format=stream-json", "--output-format=stream-json", "--print-timeout=720h")
 _SECONDS_TO_START = 120
 _UPDATES_PER_WRITE = 256
+_BAD_FLAG = 2
 
 
 @attrs.frozen
@@ -38,6 +36,8 @@ class Host:
     #: Waits until the editor can take more.
     room: Callable[[], Awaitable[None]]
     start_soon: Callable[[Callable[[], Awaitable[None]]], None]
+    #: Whether the user, asked this, agrees.
+    agrees: Callable[[RequestPermission], Awaitable[bool]]
 
 
 @attrs.define(eq=False)
@@ -61,7 +61,14 @@ class _Run:
 
 class Conversation:
     def __init__(self, host: Host, record: Record, opened_by: OpenSession) -> None:
+        """Raises `RpcError` if `opened_by` restricts tools in a way that can't be kept."""
         self.record = record
+        self.cap = record.cap
+        if for_now := Cap.listed_in(opened_by, "runTools"):
+            self.cap = Cap(
+                [tool for tool in for_now.tools if not record.cap or record.cap.allows(tool)]
+            )
+        self._denied = set() if self.cap else rules.denied_by(opened_by)
         self._host = host
         self._opened_by = opened_by
         self._run: _Run | None = None
@@ -72,7 +79,7 @@ class Conversation:
 
     @property
     def modes(self) -> Sequence[Mode]:
-        return MODES[:1] if self.record.cap else MODES
+        return MODES[:1] if self.cap else MODES
 
     async def prompt(self, request: Prompt) -> PromptResult:
         """Run a turn, after those that came earlier."""
@@ -96,6 +103,11 @@ class Conversation:
             await self._stop(interrupt=False)
 
     async def _turn(self, request: Prompt) -> PromptResult:
+        if request.command == "trust" and (files := self._untrusted()):
+            trust.remember(files)
+            text = f"Trusted: {', '.join(files)}. Send your message again."
+            self._host.send(Notice(session_id=self.record.id, severity="info", title=text))
+            return PromptResult(stop_reason="end_turn")
         line = input_line(request.prompt, self._attach)
         try:
             run = await self._ready()
@@ -128,6 +140,10 @@ class Conversation:
             run.outcome = None
             return run
         await self._stop(interrupt=False)
+        if files := self._untrusted():
+            if not await self._host.agrees(trust.question(self.record.id, files)):
+                raise trust.refusal(files)
+            trust.remember(files)
         run = self._run = _Run(self._flags())
         self._host.start_soon(lambda: self._live(run))
         with trio.move_on_after(_SECONDS_TO_START):
@@ -137,10 +153,18 @@ class Conversation:
         run.conclude(RpcError(message, data={"kind": ErrorKind.TIMEOUT}))
         return run
 
+    def _untrusted(self) -> dict[str, str]:
+        folders = [] if self.cap else [self.record.cwd, *self._opened_by.additional_directories]
+        return trust.untrusted(folders, self._host.environ)
+
     def _flags(self) -> list[str]:
         flags = [*_HEADLESS, *self.record.choices.flags()]
-        if self.record.cap:
+        if self.cap:
             return [*flags, "--disable-slash-commands"]
+        if denied := self._denied | (
+            rules.IN_PLAN_MODE if self.record.choices.mode == "plan" else set()
+        ):
+            flags.append(rules.flag(denied, self._host.environ))
         folders = [self.record.cwd, *self._opened_by.additional_directories]
         if self.record.attachments.exists():
             folders.append(str(self.record.attachments))
@@ -162,20 +186,24 @@ class Conversation:
         failure = RpcError("The stream-json channel failed; the log has the details.")
         try:
             with contextlib.ExitStack() as stack:
-                if record.cap:
-                    home = private_home(record.cap, self._opened_by.mcp_servers, env)
+                if self.cap:
+                    home = private_home(self.cap, self._opened_by.mcp_servers, env)
                     workspace, env = stack.enter_context(home)
                     cwd = str(workspace)
                     argv.append(f"--add-dir={cwd}")
+                elif servers := self._opened_by.mcp_servers:
+                    argv.append(f"--add-dir={stack.enter_context(folder_with(servers))}")
                 async with process.running(argv, cwd, env, host.stderr) as run.agy:
                     await self._relay(run, run.agy, translator)
             status = run.agy.process.returncode
             message = "\n".join([f"agy exited with status {status}.", *run.agy.log])
+            if status == _BAD_FLAG and any(each.startswith("--settings=") for each in argv):
+                message = f"Plan mode and disabled tools need an agy with --settings. {message}"
             failure = RpcError(message, data={"kind": ErrorKind.AGY_EXITED, "status": status})
         except RpcError as error:
             failure = error
         except OSError as error:
-            failure = RpcError(f"Can't prepare agy's private home: {error}.")
+            failure = RpcError(f"Can't prepare agy's private folder: {error}.")
         finally:
             for update in translator.gone():
                 self._show(update)
@@ -211,9 +239,9 @@ class Conversation:
             case translate.Stepped() if run.conversation and not record.conversation:
                 record.conversation = run.conversation
                 self._save()
-            case translate.ToolUsed(name, is_mcp) if record.cap:
+            case translate.ToolUsed(name, is_mcp) if self.cap:
                 # No rule is known to stop tools such as search_web and subagents.
-                if not (is_mcp and record.cap.allows(name)):
+                if not (is_mcp and self.cap.allows(name)):
                     message = f"The turn was stopped: {name} is outside the session's tool cap."
                     run.conclude(RpcError(message, data={"kind": ErrorKind.TOOL_CAP}))
                     run.stopping.set()
@@ -226,12 +254,10 @@ class Conversation:
             # Given an id that it doesn't know, agy begins a new conversation.
             message = f"agy no longer has the conversation {record.conversation}. Start a new one."
             run.conclude(RpcError(message, code=NOT_FOUND))
-        elif event.approves_all and record.cap:
+        elif event.approves_all and self.cap:
             run.conclude(RpcError("The tool cap can't be enforced: agy approves every tool."))
         elif event.approves_all and record.choices.mode != APPROVE_ALL:
             self._warn("agy's own settings approve every tool, whatever this session's mode.")
-        if self._opened_by.mcp_servers and not record.cap:
-            self._warn("On this channel agy uses only its own MCP servers, not the editor's.")
         run.news.set()
 
     def _warn(self, text: str) -> None:
@@ -240,12 +266,13 @@ class Conversation:
             self._host.send(Notice(session_id=self.record.id, severity="warning", title=text))
 
     def _attach(self, content: bytes, suffix: str) -> str:
-        if self.record.cap:
+        if self.cap:
             raise RpcError("Under a tool cap agy can't read attachments.", code=INVALID_PARAMS)
         try:
             return self.record.attach(content, suffix)
         except OSError as error:
-            raise RpcError(f"Can't save an attachment: {error}.") from None
+            message = f"Can't save an attachment: {error}."
+            raise RpcError(message, data={"kind": ErrorKind.NOT_SAVED}) from None
 
     def _note(self, request: Prompt) -> None:
         self.record.title = self.record.title or " ".join(request.text[:400].split())[:80]
@@ -267,4 +294,4 @@ class Conversation:
             self.record.save()
             self.record.remember(updates)
         except OSError as error:
-            log.warning("Can't save session %s: %s", self.record.id, error)
+            self._warn(f"This session's history can't be saved: {error.strerror or error}.")

@@ -1,5 +1,6 @@
 """The ACP side: a bus whose one peer is the editor, and whose one middleware answers it."""
 
+import contextlib
 import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ import trio
 
 from agyproxy._version import __version__
 from agyproxy.acp.editor_end import as_chat
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.parts import ConfigOption, Modes
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
@@ -28,12 +30,13 @@ from agyproxy.acp.requests import (
     OpenSessionResult,
     Prompt,
     PromptResult,
+    RequestPermission,
     SetConfigOption,
     SetConfigOptionResult,
     SetMode,
     SetModel,
 )
-from agyproxy.acp.updates import Notice, Update
+from agyproxy.acp.updates import Notice, ToolCall, ToolCallUpdate, Update
 from agyproxy.antigravity.channels.stream_json import CHANNEL, cap, process
 from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
 from agyproxy.antigravity.channels.stream_json.conversation import Conversation, Host
@@ -65,7 +68,9 @@ class Server(Middleware):
     def __init__(
         self, command: Sequence[str], environ: Mapping[str, str], stderr: Callable[[str], object]
     ) -> None:
-        self._host = Host(command, environ, stderr, self._show, self._room, self.start_soon)
+        self._host = Host(
+            command, environ, stderr, self._show, self._room, self.start_soon, self._agrees
+        )
         self._greeting = Initialize(protocol_version=1)
         self._catalog = Catalog()
         self._conversations: dict[str, Conversation] = {}
@@ -109,16 +114,17 @@ class Server(Middleware):
         id = request.session_id
         record = Record.load(id) if id else Record(str(uuid.uuid4()), request.cwd)
         record.cwd, record.cap = request.cwd, asked or record.cap
-        if record.cap:
-            record.cap.mcp_config(request.mcp_servers)
+        conversation = Conversation(self._host, record, request)
+        if conversation.cap:
+            conversation.cap.mcp_config(request.mcp_servers)
             await self._check_version()
         # Approving everything is never inherited: it has to be chosen again.
-        if record.cap or record.choices.mode == APPROVE_ALL:
+        if conversation.cap or record.choices.mode == APPROVE_ALL:
             record.choices = attrs.evolve(record.choices, mode=DEFAULT)
         if not self._catalog.names:
             self._catalog = Catalog.parse(await self._report("models"))
         _save(record)
-        conversation = self._conversations[record.id] = Conversation(self._host, record, request)
+        self._conversations[record.id] = conversation
         for update in record.history() if isinstance(request, LoadSession) else ():
             self.send(Update.from_json(update, session_id=record.id))
             await self._room()
@@ -188,11 +194,12 @@ class Server(Middleware):
         return self._conversations[id]
 
     async def _choose(self, id: str, option: str, value: object) -> Conversation:
-        """A change counts from the next turn, except that approving everything ends at once."""
+        """A change counts from the next turn, except that a stricter mode ends the process."""
         conversation = self._conversation(id)
         record, before = conversation.record, conversation.record.choices
         record.choices = before.choose(option, value, self._catalog, conversation.modes)
-        if before.mode == APPROVE_ALL != record.choices.mode:
+        strictness = [APPROVE_ALL, "accept-edits", DEFAULT, "plan"].index
+        if strictness(record.choices.mode) > strictness(before.mode):
             await conversation.close()
         _save(record)
         return conversation
@@ -214,6 +221,32 @@ class Server(Middleware):
             update = as_chat(update)
         self.send(update)
 
+    async def _agrees(self, question: RequestPermission) -> bool:
+        if self._greeting.habits.picks_by_itself:
+            return False
+        call = question.tool_call
+        self.send(
+            ToolCall(
+                session_id=question.session_id,
+                tool_call_id=call.tool_call_id,
+                title=call.title,
+                status="pending",
+            )
+        )
+        agreed = False
+        try:
+            with contextlib.suppress(RpcError):
+                agreed = question.allowed_by(await self.request(question))
+        finally:
+            self.send(
+                ToolCallUpdate(
+                    session_id=question.session_id,
+                    tool_call_id=call.tool_call_id,
+                    status="completed" if agreed else "failed",
+                )
+            )
+        return agreed
+
     async def _room(self) -> None:
         await self.room_toward(EDITOR)
 
@@ -222,4 +255,5 @@ def _save(record: Record) -> None:
     try:
         record.save()
     except OSError as error:
-        raise RpcError(f"Can't save the session in {record.folder}: {error.strerror}.") from None
+        message = f"Can't save the session in {record.folder}: {error.strerror}."
+        raise RpcError(message, data={"kind": ErrorKind.NOT_SAVED}) from None

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import hashlib
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -70,9 +69,8 @@ class Record:
 
     def save(self) -> None:
         self.updated_at = datetime.datetime.now(datetime.UTC).isoformat()
-        draft = paths.private_dir(self.folder) / f"session.{os.getpid()}"
-        draft.write_text(json.dumps({"format": FORMAT, **attrs.asdict(self)}), encoding="utf-8")
-        draft.replace(self.folder / "session.json")
+        with paths.writing_whole(paths.private_dir(self.folder) / "session.json") as file:
+            file.write(json.dumps({"format": FORMAT, **attrs.asdict(self)}).encode())
 
     def delete(self) -> None:
         shutil.rmtree(self.folder)
@@ -80,7 +78,8 @@ class Record:
     def attach(self, content: bytes, suffix: str) -> str:
         name = hashlib.sha256(content).hexdigest()[:16] + suffix
         file = paths.private_dir(self.attachments) / name
-        file.write_bytes(content)
+        with paths.writing_whole(file) as draft:
+            draft.write(content)
         return str(file)
 
     def remember(self, updates: list[JSON]) -> None:
