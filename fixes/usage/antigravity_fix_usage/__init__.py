@@ -17,7 +17,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix, is_cli
+from agyproxy.antigravity import KernelFix, is_cli, is_kernel, kernel_version
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from antigravity_fix_usage.meter import Meter, Price
 
@@ -75,7 +75,12 @@ class UsageFix(KernelFix):
             self._replays.pop(request.session_id, None)
         meter = self.session(request).state(Meter)
         meter.text_bytes = max(meter.text_bytes, replay.text_bytes)
-        await self._report(request.session_id, meter, native=meter.native is not None)
+        agent = self.view.agent
+        meter.kernel_counts = is_kernel(agent) and kernel_version(agent) >= (1, 3)
+        # A change of model during the opening makes the kernel report an empty context.
+        await self._report(
+            request.session_id, meter, native=bool(meter.native and meter.native.used)
+        )
         return result
 
     @on

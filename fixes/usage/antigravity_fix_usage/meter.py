@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: Where engine 0.1.22 compacts.
 DEFAULT_SIZE = 256_000
+#: What the kernel reports as the size of a window that the engine stores as another.
+_KERNELS_WINDOWS = {1_000_000: 1_048_576}
 #: The system prompt and the tool definitions, as recorded from kernel 1.5.0.
 PREAMBLE_TOKENS = 13_500
 BYTES_PER_TOKEN = 4
@@ -42,6 +44,8 @@ class Meter:
         self.native: UsageUpdate | None = None
         #: Whether there have been real figures, which no estimate may replace.
         self.measured = False
+        #: Whether the kernel will give figures from the next turn on, which ours should match.
+        self.kernel_counts = False
         self.text_bytes = 0
         #: None once a model without a price has been called: a part would pass for the whole.
         self.cost: float | None = 0.0
@@ -59,6 +63,8 @@ class Meter:
         for step in reader.steps(type=StepType.REPLY, backwards=True, limit=_LOOK_BACK):
             if step.usage and step.usage.total:
                 size = self.native.size if self.native else reader.context_limit() or step.window
+                if self.kernel_counts and not self.native and step.window:
+                    size = _KERNELS_WINDOWS.get(step.window, step.window)
                 return step.usage.total, size or DEFAULT_SIZE
         return None
 

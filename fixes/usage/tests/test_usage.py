@@ -201,3 +201,13 @@ async def test_agy_acp_gets_an_estimate_until_it_sends_figures():
         assert (update["used"], update["size"], update["_meta"]) == (13501, 256000, ESTIMATED)
         assert gauges(await turn(editor, agent, {"used": 7, "size": 99})) == [(7, 99)]
         assert gauges(await turn(editor, agent, usage={"totalTokens": 3})) == []
+
+
+@on_mock_clock
+async def test_a_reopened_thread_has_the_same_context_size(scratch_home):
+    kernel = Kernel(home=scratch_home / ".gemini")
+    async with simulate(UsageFix(), agent=kernel) as editor:
+        live = (await editor.prompt("Hello.")).of_kind("usage_update")[-1]
+    async with simulate(UsageFix(), agent=kernel) as reopened:
+        [again] = (await reopened.load(editor.session_id)).of_kind("usage_update")
+    assert again == live
