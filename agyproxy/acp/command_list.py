@@ -23,7 +23,7 @@ from agyproxy.acp.parts import AvailableCommand
 from agyproxy.acp.requests import EDITOR, OpenSession, OpenSessionResult, Prompt, PromptResult
 from agyproxy.acp.updates import AvailableCommandsUpdate
 from agyproxy.acp.view import Session
-from agyproxy.bus import Forward, MiddlewareError, on
+from agyproxy.bus import Forward, MiddlewareError, RpcError, on
 
 #: How long a command that gives way waits to learn whether something else has its name.
 _SECONDS_TO_FIND = 2
@@ -173,7 +173,7 @@ class CommandList(CoreStage):
         outcome: str | Prompt = request
         with self.turn.until_cancelled() as scope:
             if owner := await self._owner_of(name, self.session(request).state(_Listing)):
-                outcome = await owner._run_command(name, request)
+                outcome = await self._run(owner, name, request)
         if scope.cancelled_caught:
             return PromptResult(stop_reason="cancelled")
         if isinstance(outcome, str):
@@ -184,6 +184,15 @@ class CommandList(CoreStage):
             # A follow-up would pass by the queue, though this prompt is the first of its turn.
             outcome = Prompt(session_id=outcome.session_id, prompt=outcome.prompt)
         return await forward(outcome)
+
+    async def _run(self, owner: SlashCommands, name: str, request: Prompt) -> str | Prompt:
+        try:
+            return await owner._run_command(name, request)
+        except RpcError as error:
+            # No middleware sees this error, so none can put its words where the editor looks.
+            if self.view.editor.habits.shows_only_details and isinstance(error.data, dict | None):
+                error.data = {"details": error.message, **(error.data or {})}
+            raise
 
     async def _owner_of(self, name: str, listing: _Listing) -> SlashCommands | None:
         """The middleware whose method this command is. Yields only if a search has yet to end."""

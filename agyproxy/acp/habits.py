@@ -26,6 +26,8 @@ class Habits:
     forgets_errors: bool = False
     #: It prints an error's `data` as JSON after the message.
     prints_error_data: bool = False
+    #: It shows only `data.details` of an error, and not its message.
+    shows_only_details: bool = False
     #: It joins neighbouring user messages of a replay, whatever their ids.
     joins_user_messages: bool = False
 
@@ -42,6 +44,7 @@ _BY_NAME = {
         shows_raw_content=True,
         repeats_plans=True,
     ),
+    "toad": Habits(shows_only_details=True),
     "vscode-acp-client": Habits(repeats_plans=True),
     "zed": Habits(
         seconds_to_repeat_commands=3,

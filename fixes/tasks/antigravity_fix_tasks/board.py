@@ -71,7 +71,7 @@ class Board:
         counts = f"{len(running)} running, {done} done, {len(failed)} failed or stopped"
         total = Task("In all", counts, RUNNING if running else DONE).entry()
         if failed and not running:
-            total["status"] = "pending"
+            total = {**total, "status": "pending"}
         return [*(task.entry() for task in shown), total]
 
     def see(self, update: ToolUpdate) -> bool:

@@ -209,7 +209,8 @@ class ToolCalls(Middleware):
         for id, card in list(calls.open.items()):
             rows = outputs.get(card.title or "") if card.is_running_command else None
             if rows and (output := rows.pop(0)) and output != card.output:
-                blank = ToolCallUpdate(session_id=session.id, tool_call_id=id)
+                # Toad ends the reply that is streaming at an update without a status.
+                blank = ToolCallUpdate(session_id=session.id, tool_call_id=id, status=card.status)
                 self.send(card.progress(blank, output))
                 wait = _SOONEST
         # Each look reads every running command's row.

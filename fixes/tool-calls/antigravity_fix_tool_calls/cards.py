@@ -64,7 +64,9 @@ class Card:
         """An update that also shows what a running command has written so far."""
         if self.is_terminal:
             written = self._written(update.tool_call_id, output)
-            return attrs.evolve(update, content=None, raw_output=None, meta=update.meta | written)
+            return attrs.evolve(
+                update, content=None, raw_output=None, meta={**update.meta, **written}
+            )
         self.output = output
         text = latest_output(output, fenced=not self.editor.habits.shows_raw_content)
         return attrs.evolve(update, content=text_content(text) if text else None, raw_output=None)
@@ -90,7 +92,7 @@ class Card:
         opening = attrs.evolve(
             call,
             content=[{"type": "terminal", "terminalId": id}],
-            meta=call.meta | {"terminal_info": {"terminal_id": id, "cwd": folder or None}},
+            meta={**call.meta, "terminal_info": {"terminal_id": id, "cwd": folder or None}},
         )
         if not (call.finished and (call.raw_output or call.content)):
             return [opening]
@@ -121,7 +123,7 @@ class Card:
             update,
             content=None,
             status="failed" if code else update.status,
-            meta=update.meta | self._written(id, output) | ended,
+            meta={**update.meta, **self._written(id, output), **ended},
         )
 
     def _written(self, id: str, output: str) -> JSON:

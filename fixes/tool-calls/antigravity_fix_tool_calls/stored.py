@@ -2,6 +2,7 @@
 
 import collections
 import os
+from collections.abc import Sequence
 
 import trio
 
@@ -21,7 +22,7 @@ class StoredCalls:
         self._since, self._newest = since, -1
         #: The engine changes a row in place as its tool goes on, so these are read again.
         self._unfinished: dict[int, Step] = {}
-        self._diffs = collections.defaultdict[str, dict[int, list[JSON]]](dict)
+        self._diffs = collections.defaultdict[str, dict[int, Sequence[JSON]]](dict)
         self._edits = collections.Counter[str]()
         self._reading = trio.Lock()
 
@@ -46,7 +47,7 @@ class StoredCalls:
         self._edits[path := os.path.normpath(path)] += 1
         return self._edits[path] - 1
 
-    def diffs(self, path: str, number: int) -> list[JSON]:
+    def diffs(self, path: str, number: int) -> Sequence[JSON]:
         rows = sorted(self._diffs[os.path.normpath(path)].items())
         return rows[number][1] if number < len(rows) else []
 
