@@ -74,7 +74,11 @@ class Traffic(Observer):
             sent, given = self._count(side.other, False, read), self._count(side, True, read)
             if sent.keys() - given.keys():
                 found.append(what)
-        if self._count(AGENT, False, _approval) - self._count(EDITOR, True, _approval):
+        approved = self._count(AGENT, False, _approval) - self._count(EDITOR, True, _approval)
+        implied = (
+            self._count(AGENT, False, _implied) if self._count(EDITOR, True, _standing) else {}
+        )
+        if approved - collections.Counter(implied):
             found.append("a permission was granted that the user had not granted")
         return found
 
@@ -91,11 +95,27 @@ class _Requests(collections.defaultdict[str, list[JSON]]):
 
 
 def _approval(crossing: Crossing) -> object:
+    if dig(crossing.request, "params", "mode") == "form":
+        # A question that is shown as a form is answered there.
+        return dig(crossing.frame.body, "result", "action") == "accept" and ["allow_once"]
     chosen = dig(crossing.frame.body, "result", "outcome", "optionId")
     options = dig(crossing.request, "params", "options") if chosen else None
     offered = options if isinstance(options, list) else []
     kinds = [dig(option, "kind") for option in offered if dig(option, "optionId") == chosen]
     return [kind for kind in kinds if "allow" in str(kind)]
+
+
+def _implied(crossing: Crossing) -> object:
+    """An approval that the core gives on the strength of an earlier choice of the user's."""
+    return dig(crossing.frame.body, "result", "_meta", "agyproxy", "implied") and _approval(
+        crossing
+    )
+
+
+def _standing(crossing: Crossing) -> object:
+    """Such a choice: "always", a mode, or going back to a session that may have either."""
+    methods = ("session/set_mode", "session/set_config_option", "session/load", "session/resume")
+    return crossing.frame.body.get("method") in methods or _approval(crossing) == ["allow_always"]
 
 
 _ONLY_THE_PEER_MAY: list[tuple[str, Side, Callable[[Crossing], object]]] = [
