@@ -19,7 +19,8 @@ def can_isolate():
 def main(arguments):
     for version in VERSIONS:
         engine_python(version)
-    testpaths = f"testpaths={Path(__file__).parent.relative_to(Path.cwd()).as_posix()}"
+    here = Path(__file__).parent.relative_to(Path.cwd()).as_posix()
+    testpaths = f"testpaths={here} {here}_channel"
     pytest = [sys.executable, "-m", "pytest", "-m", "engine", "-o", testpaths, *arguments]
     if can_isolate():
         return subprocess.call([*LOOPBACK_ONLY, *pytest])

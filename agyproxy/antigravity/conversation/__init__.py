@@ -18,10 +18,11 @@ import trio
 from agyproxy.antigravity.home import conversations_dir
 
 if TYPE_CHECKING:
+    from agyproxy.antigravity.channels.engine.store import Record
     from agyproxy.antigravity.conversation.reader import Reader
     from agyproxy.antigravity.conversation.steps import Step
 
-__all__ = ["Conversation", "UnknownLayoutError", "UnreadableError"]
+__all__ = ["Conversation", "UnknownLayoutError", "UnreadableError", "engine_sessions"]
 
 T = TypeVar("T")
 
@@ -32,6 +33,13 @@ class UnreadableError(Exception):
 
 class UnknownLayoutError(UnreadableError):
     """The database is sound, but not laid out as we know it."""
+
+
+def engine_sessions() -> list[Record]:
+    """The engine channel's saved sessions, newest first. This blocks."""
+    from agyproxy.antigravity.channels.engine.store import Record
+
+    return Record.used_ones()
 
 
 class Conversation:

@@ -115,11 +115,13 @@ class Api:
         raise ApiError(failure, int(wait[:9]) if wait.isdecimal() else 0)
 
     def unreachable(self, error: BaseException) -> ApiError:
-        while cause := error.__cause__ or getattr(error, "exceptions", [None])[0]:
-            if isinstance(cause, trio.TooSlowError | trio.Cancelled):
-                break
-            error = cause
-        words = f"model unreachable: {type(error).__name__}: {error}".lower()
+        """The innermost error says most, such as that the connection was refused."""
+        causes = [error]
+        for each in causes:
+            inner = [each.__cause__ or each.__context__, *getattr(each, "exceptions", ())]
+            causes += [cause for cause in inner if cause and cause not in causes]
+        said = "; ".join(dict.fromkeys(f"{type(each).__name__} {each}".strip() for each in causes))
+        words = f"model unreachable: {said}".lower()
         return ApiError(Failure(ErrorKind.NETWORK, self._without_key(words)))
 
     def refusal(self, body: str, code: int | None) -> Failure:

@@ -15,6 +15,7 @@ from agyproxy.bus import JSON
 
 #: The full instructions and tools take about 16,000 tokens, and the light ones about 5,000.
 _SMALL_CONTEXT = 64_000
+#: Every turn fails if the instructions and tools alone are over the threshold.
 _LEAST_THRESHOLD = 8_000
 #: Where the engine itself compacts.
 _MOST_THRESHOLD = 256_000
@@ -106,8 +107,10 @@ class Plan:
     mcp_servers: Sequence[JSON]
     #: Whether files are read through the editor.
     buffers: bool
-    #: Compact at this many tokens, in place of the usual share of the context.
-    compact_at: int | None = None
+
+    @property
+    def compact_at(self) -> int:
+        return min(max(self.model.context * 3 // 4, _LEAST_THRESHOLD), _MOST_THRESHOLD)
 
 
 def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> JSON:
@@ -123,7 +126,6 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
         "maxTimeoutMs": _COMMAND_MS,
     }
     ask = {"tool": "*", "name": "ask", "ruleId": "ask", "isDynamic": True}
-    usual = min(max(plan.model.context * 3 // 4, _LEAST_THRESHOLD), _MOST_THRESHOLD)
     config = {
         "cascadeId": record.id,
         "sessionContinuationMode": "CREATE_OR_RESUME",
@@ -140,7 +142,7 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
         "policyConfig": {"rules": [ask | {"decision": "POLICY_DECISION_ASK_USER"}]},
         "mcpServers": [_mcp_server(each, record.cap) for each in plan.mcp_servers],
         "mcpMaxOutputBytes": _MCP_OUTPUT_BYTES,
-        "compactionConfig": {"tokenThreshold": plan.compact_at or usual},
+        "compactionConfig": {"tokenThreshold": plan.compact_at},
         "retryConfig": {"apiRetry": {"maxRetries": 1}, "modelOutputRetry": {"maxRetries": 3}},
     }
     if record.cap is None:

@@ -19,6 +19,8 @@ class Piece:
     finish: Finish | None
     #: The server's own word for `finish`.
     reason: str = ""
+    #: Thinking that the engine would not pass on.
+    thought: str = ""
 
 
 def _first(items: object) -> Any:
@@ -52,9 +54,14 @@ class Gemini:
     def finish_normally(self, event: JSON) -> None:
         _first(event["candidates"])["finishReason"] = "STOP"
 
-    def ending(self) -> JSON:
+    def ending(self, tokens: int) -> JSON:
+        """The last event of a reply of one space. It claims a context of `tokens`, if any."""
         content = {"role": "model", "parts": [{"text": " "}]}
-        return {"candidates": [{"content": content, "finishReason": "STOP"}]}
+        usage = {"usageMetadata": {"promptTokenCount": tokens, "totalTokenCount": tokens}}
+        return {
+            "candidates": [{"content": content, "finishReason": "STOP"}],
+            **(usage if tokens else {}),
+        }
 
 
 class OpenAi:
@@ -73,19 +80,20 @@ class OpenAi:
     def read(self, event: JSON) -> Piece:
         choice = _first(event.get("choices"))
         reason = str(choice.get("finish_reason") or "")
-        # Servers name thoughts in two ways, and the engine knows one.
-        if thought := dig(choice, "delta", "reasoning_content"):
-            choice["delta"]["reasoning"] = thought
         return Piece(
             bool(dig(choice, "delta", "content")),
             bool(dig(choice, "delta", "tool_calls")),
             self._FINISHES.get(reason, "stop") if reason else None,
             reason,
+            str(
+                dig(choice, "delta", "reasoning_content") or dig(choice, "delta", "reasoning") or ""
+            ),
         )
 
     def finish_normally(self, event: JSON) -> None:
         _first(event["choices"])["finish_reason"] = "stop"
 
-    def ending(self) -> JSON:
+    def ending(self, tokens: int) -> JSON:
+        usage = {"usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
         choice = {"index": 0, "delta": {"content": " "}, "finish_reason": "stop"}
-        return {"object": "chat.completion.chunk", "choices": [choice]}
+        return {"object": "chat.completion.chunk", "choices": [choice], **(usage if tokens else {})}

@@ -40,7 +40,8 @@ class _Reply:
 
 
 class Relay:
-    """`warn` takes what the user should know meanwhile, and `fail` what ends the turn."""
+    """`warn` takes what the user should know meanwhile, `fail` what ends the turn, and `think`
+    the thoughts that the engine drops."""
 
     def __init__(
         self,
@@ -48,13 +49,15 @@ class Relay:
         level: str | None,
         warn: Callable[[str], None],
         fail: Callable[[Failure], None],
+        think: Callable[[str], None],
     ) -> None:
         self._api, self._level, self._warn, self._fail = api, level, warn, fail
+        self._think = think
         self._dialect = OpenAi() if api.is_openai else Gemini()
         self._server = Server(self._handle, max_body=_MAX_BODY_BYTES)
         self._secret = secrets.token_urlsafe()
         self._replies: set[trio.CancelScope] = set()
-        self._empty = 0
+        self._empty = self._claimed = 0
         self.url = f"{self._server.url}/{self._secret}"
         self.serve = self._server.serve
         #: Whether every reply ends at once, unasked.
@@ -62,15 +65,18 @@ class Relay:
         #: Whether the model has begun a reply since `resume`, and whether its last one was cut off.
         self.answered = self.cut_off = False
 
-    def pause(self) -> None:
-        """End the replies under way and all later ones, so that the engine comes to rest."""
-        self.paused = True
+    def pause(self, claim: int = 0) -> None:
+        """End the replies under way and all later ones, so that the engine comes to rest.
+
+        They tell it that the context holds `claim` tokens, if that is given.
+        """
+        self.paused, self._claimed = True, claim
         for scope in self._replies:
             scope.cancel()
 
     def resume(self) -> None:
         self.paused = self.answered = self.cut_off = False
-        self._empty = 0
+        self._empty = self._claimed = 0
 
     async def _handle(self, exchange: Exchange) -> None:
         secret, _, path = exchange.path[1:].partition("/")
@@ -120,7 +126,7 @@ class Relay:
                             break
             finally:
                 self._replies.remove(scope)
-        ending = b"" if reply.finished else _line(self._dialect.ending())
+        ending = b"" if reply.finished else _line(self._dialect.ending(self._claimed))
         await exchange.end(ending + self._dialect.last_line)
 
     async def _stream(self, exchange: Exchange, url: str, body: bytes, reply: _Reply) -> None:
@@ -149,6 +155,8 @@ class Relay:
             raise ApiError(self._api.refusal(orjson.dumps(event).decode(), None))
         piece = self._dialect.read(event)
         reply.text, reply.call = reply.text or piece.text, reply.call or piece.call
+        if piece.thought:
+            self._think(piece.thought)
         if piece.finish == "blocked":
             raise ApiError(Failure(ErrorKind.MODEL, f"the reply was blocked ({piece.reason})"))
         if piece.finish and not reply.finished:

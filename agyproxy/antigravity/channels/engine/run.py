@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from agyproxy.acp.error_kinds import ErrorKind
+from agyproxy.acp.notes import as_note
 from agyproxy.acp.parts import dig
 from agyproxy.acp.updates import AgentMessageChunk, AgentThoughtChunk, UsageUpdate
 from agyproxy.antigravity.channels.engine import wire
@@ -47,6 +48,8 @@ class Turn:
     failure: Failure | None = None
     stopped: bool = False
     compacted: bool = False
+    #: Whether it only serves to have the engine compact.
+    ours: bool = False
     usage: collections.Counter[str] = attrs.Factory(collections.Counter)
     over: trio.Event = attrs.Factory(trio.Event)
 
@@ -58,7 +61,9 @@ class Run:
         self, plan: Plan, api: Api, editor: Editor, gate: Gate, room: Callable[[], Awaitable[None]]
     ) -> None:
         self.plan = plan
-        self.relay = Relay(api, plan.level, lambda text: editor.tell(text, "warning"), self._fail)
+        self.relay = Relay(
+            api, plan.level, lambda text: editor.tell(text, "warning"), self._fail, self._think
+        )
         self.turn: Turn | None = None
         self.error: RpcError | None = None
         self.started, self.ending, self.over = trio.Event(), trio.Event(), trio.Event()
@@ -101,6 +106,19 @@ class Run:
         self._outbox.send_nowait({"userInput": {"parts": parts}})
         if self.tools:
             self.tools.withdraw_forms()
+        return turn
+
+    async def compact(self) -> Turn:
+        """The engine has no request for this, but compacts at the prompt after a reply that was
+        over its limit. So the relay answers two prompts in the model's place, and claims that once.
+        """
+        for claim in (self.plan.compact_at + 1, 0):
+            turn = self.send([{"text": as_note("The user has asked to compact the conversation.")}])
+            turn.ours = True
+            self.relay.pause(claim)
+            await turn.over.wait()
+            if turn.compacted or turn.failure or turn.stopped:
+                break
         return turn
 
     def stop(self) -> None:
@@ -192,7 +210,7 @@ class Run:
         if "compaction" in step:
             if main and self.turn and step["state"] == "STATE_DONE" and not self.turn.compacted:
                 self.turn.compacted = True
-                if not self.plan.compact_at:
+                if not self.turn.ours:
                     self._editor.tell("The conversation was compacted to fit the model.", "info")
         elif source == "SOURCE_USER":
             if main and self.turn and step["state"] == "STATE_DONE":
@@ -211,6 +229,11 @@ class Run:
                 if delta:
                     chunk = kind(session_id=self._record.id, text=delta, message_id=id)
                     self._editor.stage.show(chunk, False)
+
+    def _think(self, text: str) -> None:
+        # The relay can't tell whose request it serves.
+        if not self._subagents_at_work:
+            self._editor.stage.show(AgentThoughtChunk(session_id=self._record.id, text=text), False)
 
     def _change_state(self, update: JSON, tools: Tools) -> None:
         agent, state = update["trajectoryId"], update.get("state")
@@ -235,7 +258,7 @@ class Run:
         spent, own = _tokens(update.get("total")), self._own_tokens(update.get("agents"))
         if self.turn:
             self.turn.usage += spent - self._spent
-        if own > self._own_spent and not self.plan.compact_at:
+        if own > self._own_spent and not (self.turn and self.turn.ours):
             used = self._record.used = own - self._own_spent
             meter = UsageUpdate(session_id=self._record.id, used=used, size=self.plan.model.context)
             self._editor.stage.show(meter, True)

@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from agyproxy._version import __version__
+from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.parts import ConfigOption, Modes, dig
 from agyproxy.acp.requests import (
     NOT_FOUND,
@@ -141,7 +142,8 @@ class Server(OwnAgent):
             self._models = {model.id: model for model in await self.api.models()}
         except ApiError as error:
             # A server need not list its models. If it is down, a prompt will say so.
-            if not (wanted or self._models):
+            refused = error.failure.kind is ErrorKind.ACCOUNT and error.failure.code != 403
+            if (refused and not record.model) or not (wanted or self._models):
                 raise self.api.error(error.failure) from None
         listed = [each for each in wanted if each in self._models]
         if choice := next(iter([*listed, *self._models, *wanted]), None):

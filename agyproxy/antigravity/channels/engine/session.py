@@ -3,9 +3,8 @@
 import base64
 import contextlib
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
 from agyproxy.acp.error_kinds import ErrorKind
@@ -14,6 +13,7 @@ from agyproxy.acp.parts import AvailableCommand
 from agyproxy.acp.requests import OpenSession, Prompt, PromptResult
 from agyproxy.acp.updates import AgentMessageChunk, Notice, Update
 from agyproxy.antigravity.channels.engine.calls import Stage
+from agyproxy.antigravity.channels.engine.commands import Command
 from agyproxy.antigravity.channels.engine.config import Plan, is_usable, skill_folders
 from agyproxy.antigravity.channels.engine.permissions import Gate
 from agyproxy.antigravity.channels.engine.relay import EMPTY
@@ -110,10 +110,12 @@ class Session:
             # The model was not reached, so nothing is done twice.
             if run.relay.answered or not self._drop_failed_server(run, turn.failure):
                 break
+            await self._forget(run, turn)
         if turn.stopped:
             return PromptResult(stop_reason="cancelled")
         if turn.failure:
-            await self._forget_if_refused(run, turn, parts)
+            if not run.relay.answered and _is_unfit(parts, turn.failure):
+                await self._forget(run, turn)
             raise self._error(turn.failure)
         usage, turn.usage = turn.usage, type(turn.usage)()
         counts = {key: usage[key] for key in ("inputTokens", "outputTokens", "totalTokens", *usage)}
@@ -167,16 +169,13 @@ class Session:
         self._mcp_servers.remove(server)
         self._tell(f"Going on without the MCP server {server.get('name')}: {why}.", "warning")
 
-    async def _forget_if_refused(self, run: Run, turn: Turn, parts: list[JSON]) -> None:
-        """A prompt that the model can't take would fail every later one, too."""
-        assert turn.failure
-        attached = any("media" in part for part in parts) and turn.failure.code in (400, 422, 500)
-        unfit = turn.failure.kind in (ErrorKind.ATTACHMENT, ErrorKind.INPUT_TOO_LONG)
-        if (attached or unfit) and not run.relay.answered and turn.prompts == 1:
-            async with self._starting:
-                if self._run is run and not run.turn:
-                    await self._end_run()
-                    await trio.to_thread.run_sync(self.record.forget_last_prompt)
+    async def _forget(self, run: Run, turn: Turn) -> None:
+        """Take a turn that the model never answered out of its history."""
+        async with self._starting:
+            if self._run is run and not run.turn:
+                await self._end_run()
+                read, turn.prompts, turn.unread = turn.prompts - turn.unread, 0, 0
+                await trio.to_thread.run_sync(self.record.forget_prompts, read)
 
     def _error(self, failure: Failure) -> RpcError:
         if failure is EMPTY:
@@ -187,29 +186,20 @@ class Session:
         return self._host.api.error(failure)
 
     async def _compact(self, request: Prompt) -> PromptResult:
-        """The engine has no request for this. It compacts when a prompt finds it over its limit."""
         async with self._starting:
-            if self._run and (self._run.turn or self._background()):
-                raise RpcError("Compacting restarts the engine. Let its work end, or use /stop.")
-            if not self.record.database.exists():
+            if not self.record.title:
                 return self._reply("There is nothing to compact yet.")
-            try:
-                run = await self._ready(attrs.evolve(self._plan(), compact_at=self._limit()))
-                turn = run.send([{"text": as_note("The user has asked for a summary.")}])
-                run.relay.pause()
-                await turn.over.wait()
-            finally:
-                if self._run:
-                    self._run.end()
-        if turn.failure and not turn.compacted:
+            run = await self._ready(self._plan())
+            if run.turn:
+                raise RpcError("The model is at work. Compact when it has finished.")
+            turn = await run.compact()
+        if turn.failure:
             raise self._error(turn.failure)
-        short = "The conversation is too short to compact."
-        return self._reply("The conversation was compacted." if turn.compacted else short)
+        if not turn.compacted:
+            raise RpcError("The engine did not compact the conversation.")
+        return self._reply("The conversation was compacted.")
 
-    def _limit(self) -> int:
-        return 1
-
-    def _background(self) -> Any:
+    def _background(self) -> list[Command]:
         tools = self._run and self._run.tools
         return tools.commands.background if tools else []
 
@@ -265,6 +255,12 @@ class Session:
         with contextlib.suppress(OSError):  # The journal has logged it.
             if self.record.folder.exists():
                 self.record.save()
+
+
+def _is_unfit(parts: list[JSON], failure: Failure) -> bool:
+    """Whether the model can't take this prompt, which would then fail every later one too."""
+    attached = any("media" in part for part in parts) and failure.code in (400, 422, 500)
+    return attached or failure.kind in (ErrorKind.ATTACHMENT, ErrorKind.INPUT_TOO_LONG)
 
 
 def _parts(request: Prompt) -> list[JSON]:

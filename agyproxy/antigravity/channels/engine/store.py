@@ -77,6 +77,17 @@ class Record(SavedSession):
                 raise RpcError(message, data={"kind": ErrorKind.NOT_SAVED}) from None
             yield
 
+    @property
+    def in_use(self) -> bool:
+        with contextlib.suppress(RpcError), self.held():
+            return False
+        return True
+
+    @property
+    def size(self) -> int:
+        files = (file for folder in (self.folder, self.notes) for file in folder.rglob("*"))
+        return sum(file.lstat().st_size for file in files if file.is_file())
+
     def erase(self) -> None:
         with self.held():
             shutil.rmtree(self.notes, ignore_errors=True)
@@ -97,13 +108,17 @@ class Record(SavedSession):
                 database.execute(rename, {"id": copy.id})
         return copy
 
-    def forget_last_prompt(self) -> None:
-        """Take it out of the model's history, with all that followed. No engine may be running."""
+    def forget_prompts(self, count: int) -> None:
+        """Take the last ones out of the database, with all that followed. No engine may run."""
         import apsw
 
-        last = "SELECT max(idx) FROM steps WHERE step_type = ?"
+        last = (
+            "SELECT min(idx) FROM (SELECT idx FROM steps WHERE step_type = ? ORDER BY -idx LIMIT ?)"
+        )
         with self.held(), contextlib.closing(apsw.Connection(str(self.database))) as database:
-            database.execute(f"DELETE FROM steps WHERE idx >= ({last})", (int(StepType.USER),))
+            database.execute(
+                f"DELETE FROM steps WHERE idx >= ({last})", (int(StepType.USER), count)
+            )
 
     def replay(self) -> Iterator[JSON]:
         """The history, in which a call that never ended has failed."""
