@@ -31,6 +31,7 @@ from agyproxy import (
 )
 from agyproxy.antigravity import KernelFix
 from agyproxy.antigravity.tool_filter import ToolFilter
+from agyproxy.antigravity.tool_guard import runs_unasked
 from agyproxy.tools import ToolServer
 from antigravity_fix_processes.listing import TOOLS, instructions
 from antigravity_fix_processes.process import Process, SessionProcesses
@@ -175,7 +176,9 @@ class Processes(KernelFix, ToolServer, SlashCommands):
         if turn is None or turn.cancelled:
             raise UserError("The turn is over, so the command did not run.")
         call_id = turn.state(_Approved).pop((command, cwd), None)
-        call_id = call_id or await self._approve(session, command, cwd, ask=session.mode != "yolo")
+        call_id = call_id or await self._approve(
+            session, command, cwd, ask=not runs_unasked(session)
+        )
         process, report = Process(len(owned.processes) + 1, command, cwd), ""
         try:
             self._show(session, call_id, "in_progress")
