@@ -114,6 +114,14 @@ def engine(session):
 
 
 @nox.session
+def model(session):
+    """Ask a real, small model through the engine channel. It installs ollama from conda-forge."""
+    install(session, "test", editable=False)
+    session.install("huggingface_hub")
+    session.run("python", "-m", "tests.engine_channel.real_model", *session.posargs)
+
+
+@nox.session
 def editors(session):
     """Drive real Zed and Toad. It installs them from conda-forge, and needs Xvfb and tmux."""
     install(session, "test", editable=False)
