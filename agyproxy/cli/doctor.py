@@ -119,6 +119,18 @@ def _check_program(settings: Settings, report: Report, optional: bool) -> bool:
         # Someone else's wrapper may get around what is missing, for instance by emulation.
         _check_hardware(report, serious=selection.program.origin == find.OURS)
         _check_harness(selection.program, report)
+    return selection.channel != "engine" or _check_model_server(settings, report)
+
+
+def _check_model_server(settings: Settings, report: Report) -> bool:
+    from agyproxy.antigravity.channels.engine.trial import try_server
+
+    try:
+        found = run(try_server, settings.engine, settings.engine.key(os.environ))
+    except UserError as error:
+        report.add("model server", "fail", error)
+        return False
+    report.add("model server", "ok", found)
     return True
 
 

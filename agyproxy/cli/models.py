@@ -66,7 +66,7 @@ class _Survey(Client):
                     "name": names[id],
                     "default": id == default,
                     "thinking_levels": settings.values(LEVEL),
-                    "context_size": self.size or known,
+                    "context_size": self.size or _stated_size(settings, id) or known,
                 }
             )
         ending = DeleteSession if agent.supports("sessionCapabilities", "delete") else CloseSession
@@ -82,6 +82,12 @@ def _names(opened: OpenSessionResult, settings: SessionSettings) -> dict[str, st
     choices = [choice for group in groups for choice in group.get("options", [group])]
     names = {each.get("value", each.get("modelId")): each.get("name") for each in choices}
     return {id: names.get(id) or id for id in settings.values(MODEL)}
+
+
+def _stated_size(settings: SessionSettings, id: str) -> Any:
+    option = settings.option(MODEL)
+    choices = [each for each in (option and option.options) or () if each.get("value") == id]
+    return dig(choices[0], "_meta", "contextWindow") if choices else None
 
 
 async def _survey(settings: Settings) -> list[dict[str, Any]]:

@@ -10,7 +10,8 @@ import attrs
 import click
 
 from agyproxy import paths
-from agyproxy.antigravity.channels import CHANNELS, NotInstalledError
+from agyproxy.antigravity.channels import BY_NAME, CHANNELS, NotInstalledError
+from agyproxy.antigravity.channels.engine import REQUIREMENT, package
 from agyproxy.antigravity.find import Kind
 from agyproxy.antigravity.machine import Machine
 from agyproxy.cli import _fixes_install, _hosts, _origin
@@ -131,19 +132,28 @@ class Setup:
         try:
             selection = choice.select(self.machine)
         except NotInstalledError as missing:
-            kind: Kind = "kernel" if choice.channel in ("auto", "kernel") else "agy"
+            kind: Kind = BY_NAME.get(choice.channel, BY_NAME["kernel"]).needs
             if self.dry_run or not self.download:
                 click.echo(f"Would install Google's {kind}." if self.download else missing)
                 if channel:
                     self._save(choice)
                 return
-            install_with_consent(kind, None, self.machine, yes=self.yes, mirror=mirror)
+            if kind != "engine":
+                install_with_consent(kind, None, self.machine, yes=self.yes, mirror=mirror)
+            elif self.agreed(f"Install Google's {REQUIREMENT} (Apache-2.0, 45 MB)?"):
+                package.install(self.machine)
             selection = choice.select(self.machine)
         program = selection.program
         click.echo(f"Channel: {selection.channel}, with {program.path} ({program.origin}).")
         # An editor may have neither this shell's PATH nor its variables.
         needs_path = choice.binary_path or program.origin in ("PATH", "AGYPROXY_AGY_PATH")
         self._save(Choice(selection.channel, program.path if needs_path else None))
+        if selection.channel == "engine":
+            click.echo(
+                f"Choose the model's server under [engine] in {paths.config_dir() / 'config.toml'}:"
+                ' api_key = "..." for Gemini, unless your editor has GEMINI_API_KEY, or'
+                ' api = "openai" for Ollama. Then run `agyproxy doctor`.'
+            )
 
     def _choice(self, channel: str | None, binary_path: Path | None) -> Choice:
         if binary_path:
@@ -151,7 +161,10 @@ class Setup:
         current = Choice.current()
         choice = attrs.evolve(current, channel=channel or current.channel)
         if current.binary_path and not self.machine.environ.get("AGYPROXY_BINARY_PATH"):
-            other_program = (choice.channel == "kernel") != (current.channel == "kernel")
+            other_program = any(
+                (choice.channel == name) != (current.channel == name)
+                for name in ("kernel", "engine")
+            )
             if other_program or not os.path.exists(current.binary_path):
                 return Choice(choice.channel)
         return choice
