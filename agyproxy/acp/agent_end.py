@@ -21,6 +21,7 @@ from agyproxy.acp.requests import (
     PermissionResult,
     Prompt,
     PromptResult,
+    ReadTextFile,
     RequestPermission,
     WriteTextFile,
 )
@@ -151,10 +152,17 @@ class AgentEnd(CoreStage):
         return result
 
     @on
-    async def act(self, request: WriteTextFile | CreateTerminal, forward: Forward[Any, Any]) -> Any:
-        if self._was_stopped(request.session_id):
+    async def use_editor(
+        self, request: ReadTextFile | WriteTextFile | CreateTerminal, forward: Forward[Any, Any]
+    ) -> Any:
+        session = self.session(request)
+        if not isinstance(request, ReadTextFile) and self._was_stopped(session.id):
             raise RpcError("This turn was stopped.", code=REQUEST_CANCELLED)
-        return await forward(request)
+        session._editor_requests += 1
+        try:
+            return await forward(request)
+        finally:
+            session._editor_requests -= 1
 
     def _was_stopped(self, session_id: str) -> bool:
         """Whether the agent works on although, for the editor, that work is over or unknown."""

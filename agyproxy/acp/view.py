@@ -39,6 +39,8 @@ class Session(Stateful):
     attempt: Attempt | None = None
     #: Whether it has to be restored before its next use.
     lost: bool = False
+    #: How many requests for a file or a terminal the editor has yet to answer.
+    _editor_requests: int = attrs.field(default=0, init=False)
     _settling: trio.lowlevel.ParkingLot = attrs.field(factory=trio.lowlevel.ParkingLot, init=False)
 
     @property
@@ -69,6 +71,10 @@ class Session(Stateful):
     def busy(self) -> bool:
         """Whether the agent owes the answer to a prompt, even one that nobody waits for."""
         return bool(self.attempts)
+
+    @property
+    def _waits_for_editor(self) -> bool:
+        return bool(self._editor_requests or any(each.dialogs for each in self.attempts))
 
     async def settled(self) -> None:
         """Wait until the session isn't `busy`. Doesn't yield if that is so already."""

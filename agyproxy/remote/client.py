@@ -17,11 +17,13 @@ from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.proxy import Proxy
 from agyproxy.acp.requests import Prompt, PromptResult
 from agyproxy.acp.supervisor import Exit
+from agyproxy.acp.updates import AgentMessageChunk
 from agyproxy.bus import Forward, Timer, on, open_background
 from agyproxy.errors import UserError
 from agyproxy.remote.dialer import Dialed, Dialer, Refused
 from agyproxy.remote.fix_placement import FixPlacement
 from agyproxy.remote.handshake import Hello, Welcome
+from agyproxy.remote.late_reply import read_reply
 from agyproxy.remote.streams import PlainStream, RemoteStream, ResumableStream
 from agyproxy.settings import Settings
 from agyproxy.transports.launch import Launch
@@ -34,6 +36,9 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 3.0
 #: A shorter outage is not worth a word to the user.
 _SECONDS_UNNOTICED = 5
+_SECONDS_FOR_A_LATE_REPLY = 5
+_MAY_BE_LATE = "If the agent has replied meanwhile, that is shown when the link is back."
+_LATE = "The link is back. The agent wrote the following while it was down."
 _DOWN = "The link to the agent is down. Reconnecting; what you send, or cancel, waits until then."
 
 
@@ -110,6 +115,10 @@ class Remote(Middleware):
         self._outage: Timer | None = None
         #: The sessions that know of the present outage. None while there is none to speak of.
         self._told: set[str] | None = None
+        #: The sessions whose turns failed when a connection lapsed.
+        self._cut_off: set[str] = set()
+        #: Set when what that connection's agent still said has been shown.
+        self._fetched: trio.Event | None = None
 
     @contextlib.asynccontextmanager
     async def spawn(self, launch: Launch) -> AsyncIterator[_Agent]:
@@ -118,6 +127,10 @@ class Remote(Middleware):
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(socket.abort)
             stack.callback(self._forget_outage)
+            if self._fetched is not None:
+                with trio.move_on_after(_SECONDS_FOR_A_LATE_REPLY):
+                    await self._fetched.wait()
+            stack.callback(self._fetch_late_reply)
             nursery = await stack.enter_async_context(open_background())
             if welcome := socket.welcome():
                 stream = self._stream = ResumableStream(grace=welcome.grace, ping=welcome.ping)
@@ -132,8 +145,35 @@ class Remote(Middleware):
             self._placement.check(welcome.fixes if welcome else {})
             yield _Agent(self._stream, _NoLog())
 
-    async def _stay_linked(self, stream: ResumableStream, socket: Dialed, hello: Hello) -> None:
-        await stream.carry(socket)
+    def _fetch_late_reply(self) -> None:
+        stream, (sessions, self._cut_off) = self._stream, (self._cut_off, set())
+        if sessions and isinstance(stream, ResumableStream):
+            self._fetched = trio.Event()
+            hello = Hello(key=self._hello.replaces, given_up=True)
+            self.start_soon(self._show_late_reply, stream.rest(), hello, sessions, self._fetched)
+
+    async def _show_late_reply(
+        self, stream: ResumableStream, hello: Hello, sessions: set[str], done: trio.Event
+    ) -> None:
+        untold = set(sessions)
+
+        def show(chunk: AgentMessageChunk) -> None:
+            if chunk.session_id in untold:
+                untold.remove(chunk.session_id)
+                self.tell(chunk.session_id, _LATE)
+            if chunk.session_id in sessions:
+                self.send(chunk)
+
+        async with open_background() as nursery:
+            nursery.start_soon(self._stay_linked, stream, None, hello)
+            await read_reply(stream, show)
+        done.set()
+
+    async def _stay_linked(
+        self, stream: ResumableStream, socket: Dialed | None, hello: Hello
+    ) -> None:
+        if socket:
+            await stream.carry(socket)
         pause = 0.0
         while stream.ending is None:
             await trio.sleep(pause)
@@ -191,13 +231,16 @@ class Remote(Middleware):
             with contextlib.suppress(trio.BrokenResourceError):
                 await process.stdin.send_all(json.dumps(description).encode())
             yield
-            if stream.finished_there:
+            if stream.finished_there or self._cut_off:
                 process.kill()
                 await process.wait()
 
     async def exited(self, exit: Exit) -> Exit:
-        reason = self._stream and self._stream.ending
-        return attrs.evolve(exit, explanation=f"{reason or ''} {self._last_problem}".strip())
+        stream = self._stream
+        if isinstance(stream, ResumableStream) and stream.lapsed and not stream.finished_there:
+            self._cut_off = {attempt.turn.session.id for attempt in self.view.attempts}
+        parts = [stream and stream.ending, self._last_problem, self._cut_off and _MAY_BE_LATE]
+        return attrs.evolve(exit, explanation=" ".join(str(part) for part in parts if part))
 
     @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:

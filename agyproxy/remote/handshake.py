@@ -94,6 +94,8 @@ class Hello(_Header):
     key: str | None = attrs.field(default=None, repr=False)
     #: The secret of a connection that was given up, whose agent has to go first.
     replaces: str | None = attrs.field(default=None, repr=False)
+    #: With `key`: the connection was given up, so its agent must not act on what is sent now.
+    given_up: bool = False
     model: str | None = None
     effort: str | None = None
 

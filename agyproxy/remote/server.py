@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from agyproxy.acp.proxy import Proxy
+from agyproxy.acp.requests import NewSession
 from agyproxy.bus import open_background
 from agyproxy.bus.frames import MAX_LINE_BYTES
 from agyproxy.errors import UserError
@@ -30,6 +31,11 @@ _MIN_PUBLIC_TOKEN_LENGTH = 16
 _ENDINGS_KEPT = 256
 _SECONDS_TO_SHUT_DOWN = 5
 _SHUTTING_DOWN = "The server was shut down."
+_STARTED_ANEW = "The client has started anew."
+_TAKEN_OVER = "The link was down, and another client has opened a session of this one."
+#: How long a stopped agent's last output waits for its client. A laptop may sleep for days.
+_SECONDS_TO_KEEP_OUTPUT = 7 * 24 * 3600
+_SECONDS_BETWEEN_LOOKS = 0.2
 _CLIENT_LEFT = "The client has left."
 
 
@@ -52,6 +58,11 @@ class _Connection:
     #: Set when its agent is gone.
     over: trio.Event = attrs.Factory(trio.Event)
 
+    def give_up(self, reason: str) -> None:
+        """Stop its agent, but keep what that has written."""
+        if isinstance(self.stream, ResumableStream):
+            self.stream.lapse(reason)
+
 
 class Server:
     """`make_proxy` is called for each connection. `fixes` describes its chain to `connect`."""
@@ -71,6 +82,7 @@ class Server:
         self._fixes = dict(fixes or {})
         self._limits = limits or Limits()
         self._connections: dict[str, _Connection] = {}
+        self._proxies: dict[_Connection, Proxy] = {}
         self._endings: dict[str, str] = {}
         self._closing = False
 
@@ -138,10 +150,12 @@ class Server:
             raise HttpError(426, "Open a WebSocket here.", [(b"upgrade", b"websocket")])
         if hello and hello.key:
             key, connection = hello.key, self._find(hello.key)
+            if hello.given_up:
+                connection.give_up(_STARTED_ANEW)
         else:
             if hello and (old := self._connections.get(connection_id(hello.replaces or ""))):
                 # Two agents must not have one session open.
-                old.stream.fail("The client has started anew.")
+                old.give_up(_STARTED_ANEW)
                 await old.over.wait()
             key = secrets.token_urlsafe(32)
             connection = self._open(key, hello)
@@ -183,7 +197,7 @@ class Server:
         limits = self._limits
         if self._closing:
             raise HttpError(503, _SHUTTING_DOWN)
-        if len(self._connections) >= limits.connections:
+        if sum(not each.over.is_set() for each in self._connections.values()) >= limits.connections:
             raise HttpError(503, f"All of its {limits.connections} connections are in use.")
         stream: RemoteStream = PlainStream()
         if hello:
@@ -200,14 +214,20 @@ class Server:
         log.info("Connection %s has opened.", name)
         try:
             async with open_background() as nursery:
+                self._proxies[connection] = self._make_proxy(hello)
                 if isinstance(stream, ResumableStream):
                     nursery.start_soon(stream.expire)
-                await self._make_proxy(hello).serve(stream)
+                    nursery.start_soon(self._give_way, stream, self._proxies[connection])
+                await self._proxies[connection].serve(stream)
         except UserError as error:
             reason = str(error)
         except Exception:
             log.exception("Connection %s has failed.", name)
             reason = "The server has failed; its log has the details."
+        self._proxies.pop(connection, None)
+        if isinstance(stream, ResumableStream) and stream.lapsed:
+            reason = stream.lapsed
+            await self._keep_output(connection, stream)
         await stream.close(reason)
         del self._connections[connection.id]
         self._endings[connection.id] = stream.failure or reason
@@ -215,3 +235,32 @@ class Server:
             del self._endings[next(iter(self._endings))]
         log.info("Connection %s has ended. %s", name, stream.failure)
         connection.over.set()
+
+    async def _give_way(self, stream: ResumableStream, proxy: Proxy) -> None:
+        """Stop an agent without a link once another has its session, and its own work is done."""
+        while True:
+            await stream.until_unlinked()
+            await trio.sleep(_SECONDS_BETWEEN_LOOKS)
+            ours = proxy.view.sessions
+            reopened = (
+                session.id in ours
+                and session.opened_by
+                and not isinstance(session.opened_by, NewSession)
+                for connection, other in self._proxies.items()
+                if other is not proxy and _has_link(connection.stream)
+                for session in other.view.sessions.values()
+            )
+            working = (each.turns and not each._waits_for_editor for each in ours.values())
+            if not stream.linked and any(reopened) and not any(working):
+                stream.lapse(_TAKEN_OVER)
+
+    async def _keep_output(self, connection: _Connection, stream: ResumableStream) -> None:
+        connection.over.set()
+        kept = [each for each in self._connections.values() if each.over.is_set()]
+        for oldest in kept[: -self._limits.connections]:
+            oldest.stream.fail("The link was down for too long.")
+        await stream.keep_rest(_SECONDS_TO_KEEP_OUTPUT)
+
+
+def _has_link(stream: RemoteStream) -> bool:
+    return stream.linked if isinstance(stream, ResumableStream) else not stream.failure

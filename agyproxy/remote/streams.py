@@ -18,6 +18,8 @@ GRACE_SECONDS = 600.0
 
 _BATCH_BYTES = 4 * CHUNK_BYTES
 _SECONDS_TO_SAY_GOODBYE = 1
+#: A wait for the link is counted in this many steps. A machine's sleep costs it only one of them.
+_STEPS = 20
 
 
 class LinkClosed(Exception):
@@ -203,7 +205,8 @@ class ResumableStream(RemoteStream):
     """Goes on over one link after another. Keep `expire` running beside it.
 
     While there is a link, a slow reader slows the writer. While there is none, writing goes on
-    until `buffer` bytes have gathered or `grace` seconds have passed. Then the stream fails.
+    until `buffer` bytes have gathered, which fails the stream, or `grace` seconds have passed.
+    Then it lapses: it has ended for whoever uses it, but a later link can still carry the rest.
     """
 
     def __init__(self, *, grace: float, ping: float, buffer: int = BUFFER_BYTES) -> None:
@@ -214,25 +217,65 @@ class ResumableStream(RemoteStream):
         self.links = 0
         self._grace, self._ping, self._buffer = grace, ping, buffer
         self._ledger = Ledger()
-        # Until a first frame has come, the other end may not even know that it is connected.
-        self._life = trio.CancelScope(deadline=trio.current_time() + ping * MISSED_PINGS)
+        #: Why it has lapsed.
+        self.lapsed: str | None = None
+        self._link_changed = trio.lowlevel.ParkingLot()
         self._latest = trio.CancelScope()
         self._one_link = trio.StrictFIFOLock()
 
     @property
     def ending(self) -> str | None:
         last_words = self._ledger.last_words
-        return self.failure if last_words is None else last_words
+        return (self.lapsed or self.failure) if last_words is None else last_words
 
     @property
     def finished_there(self) -> bool:
         return self._ledger.last_words is not None
 
+    @property
+    def linked(self) -> bool:
+        return self._ledger.linked
+
+    async def until_unlinked(self) -> None:
+        while self.linked:
+            await self._link_changed.park()
+
     async def expire(self) -> None:
-        """Fail the stream once it has been without a link for too long."""
-        with self._life:
-            await trio.sleep_forever()
-        self.fail(f"The link was down for more than {self._grace:g} s.")
+        """Let the stream lapse once it has been without a link for too long."""
+        # Until a first frame has come, the other end may not even know that it is connected.
+        await self._down_for(self._ping * MISSED_PINGS)
+        self.lapse(f"The link was down for more than {self._grace:g} s.")
+
+    def lapse(self, reason: str) -> None:
+        self.lapsed = self.lapsed or reason
+        self.finish(reason)
+
+    async def keep_rest(self, seconds: float) -> None:
+        """After a lapse: wait until the other end has had its chance to fetch what it missed."""
+
+        async def give_up() -> None:
+            await self._down_for(seconds)
+            self.fail(self.lapsed or "")
+
+        async with open_background() as nursery:
+            nursery.start_soon(give_up)
+            await self._until(lambda: self.failure or not (self._ledger.kept or self._socket))
+
+    def rest(self) -> "ResumableStream":
+        """After a lapse: a stream from which to read what has not been read from this one."""
+        rest = ResumableStream(grace=self._grace, ping=self._ping)
+        rest._ledger, self._ledger = self._ledger, Ledger()
+        return rest
+
+    async def _down_for(self, at_first: float) -> None:
+        """Wait out a time without a link: `at_first`, or `grace` once a link has come and gone."""
+        seconds, steps, links = at_first, 0, self.links
+        while steps < _STEPS:
+            with trio.move_on_after(math.inf if self.linked else seconds / _STEPS):
+                await self._link_changed.park()
+            steps += 1
+            if self.linked or self.links != links:
+                seconds, steps, links = self._grace, -1 if self.linked else 0, self.links
 
     async def carry(self, socket: Socket) -> None:
         """An earlier link is dropped: only the other end may have noticed that it is dead."""
@@ -251,7 +294,7 @@ class ResumableStream(RemoteStream):
 
     def _unlink(self) -> None:
         if self._ledger.linked:
-            self._life.deadline = trio.current_time() + self._grace
+            self._link_changed.unpark_all()
             self.on_link(False)
         self._ledger.unlink()
         self._changed.unpark_all()
@@ -261,7 +304,7 @@ class ResumableStream(RemoteStream):
         self._changed.unpark_all()
 
     def _has_room(self) -> bool:
-        return not self._socket or self._ledger.unsent < _BATCH_BYTES
+        return bool(self.lapsed) or not self._socket or self._ledger.unsent < _BATCH_BYTES
 
     def _write(self, data: memoryview) -> None:
         self._ledger.write(data)
@@ -270,10 +313,10 @@ class ResumableStream(RemoteStream):
             self.fail(f"More than {size} of messages gathered while the link was down.")
 
     def _can_read(self) -> bool:
-        return bool(self._ledger.unread)
+        return bool(self._ledger.unread) and not self.lapsed
 
     def _read(self, most: int) -> bytes:
-        return self._ledger.read(most)
+        return b"" if self.lapsed else self._ledger.read(most)
 
     async def _read_frames(self, socket: Socket) -> None:
         with trio.CancelScope() as silence:
@@ -285,7 +328,7 @@ class ResumableStream(RemoteStream):
                 self._ledger.receive(frame)
                 self._changed.unpark_all()
                 if not was_linked:
-                    self._life.deadline = math.inf
+                    self._link_changed.unpark_all()
                     self.links += 1
                     self.on_link(True)
 

@@ -102,7 +102,7 @@ async def test_a_silent_link_is_dead_after_three_pings_and_the_stream_after_its_
         assert await pair.a.receive_some() == b""
         assert changes == [(False, 30)]
         assert round(trio.current_time()) == 630
-        assert pair.a.failure == "The link was down for more than 600 s."
+        assert pair.a.ending == "The link was down for more than 600 s."
 
 
 @pytest.mark.parametrize("seed", range(5))
