@@ -13,6 +13,7 @@ from agyproxy.acp.view import Session, View
 from agyproxy.transports.launch import Launch
 
 if TYPE_CHECKING:
+    from agyproxy.acp.settings import SessionSettings
     from agyproxy.acp.supervisor import Exit, Supervisor
 
 _Result = TypeVar("_Result")
@@ -180,6 +181,18 @@ class Middleware(bus.Middleware):
                 session = self.view._enter(request.session_id)
                 stack.enter_context(taking_turn(session, request, self))
             return await super().request(request)
+
+    @property
+    def active_middleware(self) -> "list[Middleware]":
+        """All that applies to the present agent, from the editor to the agent."""
+        chain = self._supervisor.chain
+        return [each for each in chain if each._stage.active and not isinstance(each, CoreStage)]
+
+    def settings_shown(self, session: Session) -> "SessionSettings":
+        """The session's settings, with what the adapters on the agent's side make of them."""
+        from agyproxy.acp.settings_adapter import settings_shown_to
+
+        return settings_shown_to(self, session)
 
     async def change_setting(self, session: Session, name: str, value: object) -> None:
         """Set "mode", "model", "thought_level" or the option with this id, and tell the editor."""

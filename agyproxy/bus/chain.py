@@ -15,6 +15,7 @@ import attrs
 import trio
 
 from agyproxy.bus import requests
+from agyproxy.bus.frames import Frame
 from agyproxy.bus.handlers import MiddlewareError, signatures
 from agyproxy.bus.holds import Holds
 from agyproxy.bus.link import Link
@@ -82,11 +83,11 @@ class Stage:
         except Exception as error:
             self.fault("a callback", error)
 
-    def fault(self, where: str, error: Exception) -> None:
+    def fault(self, where: str, error: Exception, frame: Frame | None = None) -> None:
         """Log a fault by the middleware's name, once for each place and kind."""
         name = self.middleware.name
         if self.chain.observer:
-            self.chain.observer.failed(name, error)
+            self.chain.observer.raised(name, where, frame, error)
         if (where, type(error)) not in self._reported:
             self._reported.add((where, type(error)))
             log.error("The middleware %r failed in %s: %s", name, where, describe(error))
@@ -162,7 +163,7 @@ class Direction:
                     continue
                 outputs = _checked(handler, output)
             except Exception as error:
-                handler.stage.fault(handler.name, error)
+                handler.stage.fault(handler.name, error, message.frame)
                 if handler.stage.fails_closed:
                     return
                 continue
@@ -220,6 +221,7 @@ def _observed(handler: Handler, observer: Observer) -> Callable[[Notification], 
             outputs = [message] if watched else _checked(handler, output)
         finally:
             after, seconds = [each.frame for each in outputs], time.perf_counter() - started
+            observer.timed(middleware.name, seconds)
             observer.handled(middleware.name, message.toward, message.frame, after, seconds)
         return message if watched or output is message else outputs
 

@@ -30,5 +30,12 @@ class Observer:
         dropped, held or answered the message, and holds `before` itself if nothing changed.
         """
 
+    def timed(self, name: str, seconds: float) -> None:
+        """One call of a handler of `name` has ended. Its waits for `forward` don't count."""
+
+    def raised(self, name: str, where: str, frame: Frame | None, error: Exception) -> None:
+        """Like `failed`, with the handler's name and the message that it had, if any."""
+        self.failed(name, error)
+
     def failed(self, name: str, error: Exception) -> None:
         """The middleware `name` raised `error`."""

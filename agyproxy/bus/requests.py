@@ -251,7 +251,7 @@ class _Forward:
             raise self._refusal("can't read the answer")
         if isinstance(error, RpcError | _UntypedAnswer):
             raise error
-        stage.fault(self.handler.name, error)
+        stage.fault(self.handler.name, error, request.frame)
         return await self._bypass(request)
 
     def _check(self, request: Request[Any], result: object) -> None:
@@ -294,9 +294,10 @@ def _unwrapped(error: Exception) -> Exception:
 class _ObservedForward(_Forward):
     """Also tells the observer what the handler did to the request and to its answer."""
 
-    __slots__ = ("arrived", "since")
+    __slots__ = ("arrived", "since", "spent")
 
     async def __call__(self, request: Request[Any], /) -> Any:
+        self.spent += time.perf_counter() - self.since
         if isinstance(request, Request):
             self._report(request.toward, None if self.used else self.arrived, [request.frame])
         try:
@@ -305,9 +306,15 @@ class _ObservedForward(_Forward):
             self.since = time.perf_counter()
 
     async def run_handler(self, request: Request[Any], sender: "Stage | None") -> Any:
-        self.arrived, self.since = request.frame, time.perf_counter()
+        self.arrived, self.since, self.spent = request.frame, time.perf_counter(), 0.0
+        stage = self.handler.stage
+        assert stage.chain.observer
         try:
-            result = await super().run_handler(request, sender)
+            try:
+                result = await super().run_handler(request, sender)
+            finally:
+                seconds = self.spent + time.perf_counter() - self.since
+                stage.chain.observer.timed(stage.middleware.name, seconds)
         except (RpcError, _UntypedAnswer) as error:
             self._report_answer(error)
             raise
