@@ -30,7 +30,7 @@ class _Kept:
         self._keeper = keeper
         self._control = control
         self._reports = b""
-        self._pid: int | None = None
+        self.pid: int | None = None
         self._status: int | None = None
 
     async def started(self, program: str) -> None:
@@ -38,7 +38,7 @@ class _Kept:
         if kind != "pid":
             reason = os.strerror(int(number)) if number else "its keeper process failed"
             raise UserError(f"Can't start the agent {program}: {reason}.")
-        self._pid = int(number)
+        self.pid = int(number)
 
     async def close_input(self) -> None:
         await self.stdio.send_stream.aclose()
@@ -51,10 +51,10 @@ class _Kept:
             await self._control.send_eof()
             await self._keeper.wait()
             report = await self._next_report()
-            if not report and self._pid:
+            if not report and self.pid:
                 # The keeper was killed, so the agent's group is all that we can still reach.
                 with contextlib.suppress(OSError):
-                    os.killpg(self._pid, signal.SIGKILL)
+                    os.killpg(self.pid, signal.SIGKILL)
             self._status = int(report) if report.lstrip("-").isdecimal() else -signal.SIGKILL
         return self._status
 

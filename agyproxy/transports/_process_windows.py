@@ -37,6 +37,7 @@ class _Job:
         assert process.stderr
         self.stdio = process.stdio
         self.stderr = process.stderr
+        self.pid = process.pid
         self._process = process
         self._job = job
 

@@ -27,14 +27,14 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Report as J
 
 @click.group("sessions")
 def command() -> None:
-    """List, repair and clean up the kernel's saved sessions."""
+    """List, repair and clean up the saved sessions of the kernel and the engine channel."""
 
 
 @command.command("list")
 @_json_option
 def list_(as_json: bool) -> None:
     """Show every saved session, most recently used first."""
-    sessions = store.stored_sessions(conversations_dir())
+    sessions = store.with_engine_sessions(store.stored_sessions(conversations_dir()))
     if as_json:
         _print_json([_as_json(session) for session in sessions])
     elif sessions:
@@ -106,7 +106,7 @@ def clean(
     if older_than is None and max_size is None:
         raise click.UsageError("Say which sessions, with --older-than or --max-size.")
     chosen = store.expendable(
-        store.stored_sessions(conversations_dir()),
+        store.with_engine_sessions(store.stored_sessions(conversations_dir())),
         unused_since=None if older_than is None else time.time() - older_than * 86400,
         budget=None if max_size is None else max_size * 1_000_000,
     )
@@ -159,7 +159,11 @@ def _print_table(sessions: Sequence[StoredSession], stderr: bool = False) -> Non
     fixed = (Column(name, no_wrap=True) for name in ("Id", "Last used", "Size"))
     table = Table(*fixed, "Title", "Notes", box=None, pad_edge=False)
     for session in sessions:
-        notes = ["agyproxy" * session.ours, "in use" * session.in_use, session.problem]
+        notes = [
+            "engine" if session.erase else "agyproxy" * session.ours,
+            "in use" * session.in_use,
+            session.problem,
+        ]
         table.add_row(
             session.id[:8],
             time.strftime("%Y-%m-%d %H:%M", time.localtime(session.last_used)),

@@ -18,6 +18,7 @@ from agyproxy import (
 from agyproxy.antigravity import KernelFix, conversations_dir
 from agyproxy.antigravity.conversation import Conversation, UnknownLayoutError, UnreadableError
 from antigravity_fix_sqlite import ledger
+from antigravity_fix_sqlite.clean_up import AutomaticCleanUp
 from antigravity_fix_sqlite.refusals import RefusedAttachments
 
 _News = tuple[str, Literal["info", "warning"]]
@@ -31,7 +32,7 @@ class StorageFix(KernelFix):
         return Conversation.find(session_id, self.view.launch.env)
 
 
-class SqliteFix(RefusedAttachments, StorageFix):
+class SqliteFix(RefusedAttachments, AutomaticCleanUp, StorageFix):
     """Repair a session that a crash or a refused attachment has left unusable."""
 
     place = Place.SESSION + 1

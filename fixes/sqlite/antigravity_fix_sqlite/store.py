@@ -1,13 +1,15 @@
 """The kernel's folder of sessions, which other programs share."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 
 import attrs
 import psutil
 
-from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from agyproxy import RpcError
+from agyproxy.antigravity.conversation import Conversation, UnreadableError, engine_sessions
 from agyproxy.antigravity.conversation.files import (
     InUseError,
     erase,
@@ -33,6 +35,8 @@ class StoredSession:
     """It was created through agyproxy."""
     in_use: bool
     problem: str
+    erase: Callable[[], None] | None = None
+    """How a session of the engine channel is deleted."""
 
 
 def databases(folder: Path) -> list[Path]:
@@ -47,6 +51,33 @@ def stored_sessions(folder: Path) -> list[StoredSession]:
         with contextlib.suppress(FileNotFoundError):  # Its owner deleted it just now.
             sessions.append(_describe(path, open_files))
     return sorted(sessions, key=lambda session: -session.last_used)
+
+
+def our_sessions(folder: Path) -> Iterator[StoredSession]:
+    """Those that were created through agyproxy. No other database is opened."""
+    open_files = files_open_elsewhere()
+    for path in filter(ledger.uses, databases(folder)):
+        with contextlib.suppress(FileNotFoundError):
+            yield _describe(path, open_files)
+
+
+def with_engine_sessions(sessions: Iterable[StoredSession]) -> list[StoredSession]:
+    """These and the engine channel's, most recently used first."""
+    more = [
+        StoredSession(
+            id=each.id,
+            path=each.database,
+            first_prompt=each.title or "",
+            last_used=datetime.fromisoformat(each.updated_at).timestamp() if each.updated_at else 0,
+            size=each.size,
+            ours=True,
+            in_use=each.in_use,
+            problem="",
+            erase=each.erase,
+        )
+        for each in engine_sessions()
+    ]
+    return sorted([*sessions, *more], key=lambda session: -session.last_used)
 
 
 def _describe(path: Path, open_files: set[str]) -> StoredSession:
@@ -87,22 +118,36 @@ def _size(path: Path) -> int:
 
 
 def expendable(
-    sessions: Iterable[StoredSession], *, unused_since: float | None, budget: int | None
+    sessions: Iterable[StoredSession],
+    *,
+    unused_since: float | None,
+    budget: int | None,
+    count: int | None = None,
 ) -> list[StoredSession]:
-    """Ours that are too old, and then the oldest of ours until the rest of ours fit the budget."""
+    """Ours that are too old, and then the oldest of ours until the rest fit budget and count."""
     ours = sorted((s for s in sessions if s.ours), key=lambda session: session.last_used)
     total = sum(session.size for session in ours)
+    # Editors open empty sessions all the time, and those must not push real ones out.
+    used = sum(bool(session.first_prompt) for session in ours)
     chosen = []
     for session in ours:
         too_old = unused_since is not None and session.last_used < unused_since
-        if not session.in_use and (too_old or (budget is not None and total > budget)):
+        too_much = (budget is not None and total > budget) or (count is not None and used > count)
+        if not session.in_use and (too_old or too_much):
             chosen.append(session)
             total -= session.size
+            used -= bool(session.first_prompt)
     return chosen
 
 
 def delete(session: StoredSession) -> None:
     """Delete a session of ours, with its backups. Raises `InUseError` if it was used since."""
+    if session.erase:
+        try:
+            session.erase()
+        except RpcError:
+            raise InUseError from None
+        return
     path = session.path
     now = _describe(path, set())
     if now.in_use or not now.ours or now.last_used != session.last_used:
