@@ -2,14 +2,16 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from agyproxy.errors import UserError
-from agyproxy.recording.file import keep_private, open_private, read
-from agyproxy.recording.page import render
-from agyproxy.recording.timeline import Timeline
+from agyproxy.recording.file import events_in, keep_private, open_private
+from agyproxy.recording.inspector.page import render
+from agyproxy.recording.inspector.timings import Timings
+from agyproxy.recording.inspector.trace import trace
 
 _FILE = click.Path(path_type=Path)
 
@@ -19,16 +21,16 @@ _FILE = click.Path(path_type=Path)
 @click.option("-o", "--output", type=_FILE, metavar="PAGE", help="By default FILE, with .html.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(file: Path, output: Path | None, as_json: bool) -> None:
-    """Make an HTML page of a recording: who changed which message, and how."""
-    runs = read(file)
-    timeline = Timeline(runs)
+    """Make an HTML page of a recording: the conversation, and what middleware changed."""
+    times = Timings()
+    runs = trace(events_in(file), times)
     output = output or file.with_suffix(".html")
-    _write(output, render(file.name, runs, timeline))
-    touched = sum(bool(row.steps) for row in timeline.rows)
-    messages = sum(bool(row.frame) for row in timeline.rows)
+    _write(output, render(file.name, runs, times))
+    touched = sum(bool(each.steps) for run in runs for each in run.messages)
+    messages = sum(bool(each.toward) for run in runs for each in run.messages)
     if as_json:
         columns = ("stage", "count", "median_us", "max_us")
-        timings = [dict(zip(columns, row, strict=True)) for row in timeline.timings()]
+        timings = [dict(zip(columns, row, strict=True)) for row in times.table()]
         counts = {"runs": len(runs), "messages": messages, "touched": touched}
         click.echo(json.dumps({"page": str(output), **counts, "timings": timings}, indent=2))
     else:
@@ -36,7 +38,7 @@ def command(file: Path, output: Path | None, as_json: bool) -> None:
         click.echo(output.absolute().as_uri())
 
 
-def _write(path: Path, page: str) -> None:
+def _write(path: Path, page: Iterable[bytes]) -> None:
     try:
         with open(open_private(path, os.O_RDWR), "r+b") as file:
             head = file.read(256)
@@ -47,6 +49,6 @@ def _write(path: Path, page: str) -> None:
             keep_private(file.fileno())
             file.seek(0)
             file.truncate()
-            file.write(page.encode(errors="replace"))
+            file.writelines(page)
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror}.") from None

@@ -1,10 +1,11 @@
 """Comparing what two runs sent. No I/O happens here."""
 
 import collections
+import copy
 import difflib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -39,6 +40,30 @@ def compare(recorded: Iterable[Event], replayed: Iterable[Event]) -> Iterator[Di
         for tag, i, j, k, m in difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
             if tag != "equal" and keys[0][i:j] != keys[1][k:m]:
                 yield Difference(*lane, old[lane][i:j], new[lane][k:m])
+
+
+def without_edits(events: Iterable[Event], idle: Container[str]) -> Iterator[Event]:
+    """The events, with the changes undone that the `idle` middleware made to messages last."""
+    edits: list[Event] = []
+    for event in events:
+        if event["event"] == "edited" and event["by"] in idle and event["before"]:
+            edits.append(event)
+        elif event["event"] == "sent":
+            for edit in reversed(edits):
+                if edit["after"] == [event["frame"]]:
+                    event = event | {"frame": edit["before"]}
+            edits.clear()
+        yield event
+
+
+def without_commands(events: Iterable[Event], names: Container[str]) -> Iterator[Event]:
+    for event in events:
+        listed = dig(event, "frame", "params", "update", "availableCommands")
+        if isinstance(listed, list):
+            event = copy.deepcopy(event)
+            kept = [each for each in listed if str(dig(each, "name")) not in names]
+            event["frame"]["params"]["update"]["availableCommands"] = kept
+        yield event
 
 
 def _lanes(events: Iterable[Event]) -> dict[_Lane, list[Event]]:
@@ -82,5 +107,6 @@ def _with_text(chunk: Event, text: str) -> Event:
 
 
 def _key(frame: Event) -> str:
-    # A loopback server gets another port each time.
-    return re.sub(r"(?<=//127\.0\.0\.1:)\d+", "", json.dumps(frame, sort_keys=True))
+    # A loopback server gets another port each time, and the ids that middleware makes are random.
+    random = r'(?<=//127\.0\.0\.1:)\d+|(?<="messageId": ")[^"]+|(?<="toolCallId": "task-)\w+'
+    return re.sub(random, "", json.dumps(frame, sort_keys=True))

@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "sent": {"peer": str, "frame": dict},
     "edited": {"by": str, "toward": str, "before": dict | None, "after": list},
     "failed": {"by": str, "error": str},
+    "logged": {"line": str},
     "exited": {"status": int | None},
 }
 _HEAD_BYTES = 256
@@ -100,6 +102,17 @@ class Run:
 def read(path: str | os.PathLike[str]) -> list[Run]:
     """The runs of a recording, oldest first. Damaged lines are skipped with a warning."""
     runs: dict[str, Run] = {}
+    for event in events_in(path):
+        if event["event"] == "start":
+            runs[event["run"]] = Run(event)
+        else:
+            runs[event["run"]].events.append(event)
+    return list(runs.values())
+
+
+def events_in(path: str | os.PathLike[str]) -> Iterator[Event]:
+    """The events of all runs, one at a time. Each run's `start` comes before its others."""
+    started = set()
     damaged = []
     try:
         with open(path, "rb") as file:
@@ -107,38 +120,36 @@ def read(path: str | os.PathLike[str]) -> list[Run]:
             if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise UserError(f"Can't read {path}: save it as UTF-8.")
             for number, line in enumerate(file if _is_recording(head) else (), 1):
-                if line.strip() and not _take(line, runs, path):
+                if line.isspace():
+                    continue
+                event = _parse(line, path)
+                if event and event["event"] == "start":
+                    started.add(event["run"])
+                if not event or event["run"] not in started:
                     damaged.append(number)
+                elif event["event"] in _MEMBERS:
+                    yield event
     except OSError as error:
         raise UserError(f"Can't read {path}: {error.strerror}.") from None
-    if not runs:
+    if not started:
         raise UserError(f"{path} holds no recording. Make one with `agyproxy --record FILE`.")
     if damaged:
         log.warning(
             "Skipped %d damaged line(s) of %s, from line %d.", len(damaged), path, damaged[0]
         )
-    return list(runs.values())
 
 
-def _take(line: bytes, runs: dict[str, Run], path: object) -> bool:
+def _parse(line: bytes, path: object) -> Event | None:
     try:
         event = dict(parser_for(line)(line).body)
     except Unreadable:
-        return False
+        return None
     if event.get("format") == FORMAT and event.get("version") != VERSION:
         raise UserError(
             f"{path} has format version {event.get('version')!r}, and this agyproxy reads version "
             f"{VERSION}. Update agyproxy."
         )
-    if not _is_whole(event):
-        return False
-    if event["event"] == "start":
-        runs[event["run"]] = Run(event)
-    elif event["run"] not in runs:
-        return False
-    elif event["event"] in _MEMBERS:
-        runs[event["run"]].events.append(event)
-    return True
+    return event if _is_whole(event) else None
 
 
 def _is_whole(event: Event) -> bool:

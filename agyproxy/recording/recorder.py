@@ -2,7 +2,9 @@
 
 import datetime
 import os
+import re
 import sys
+import traceback
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -10,15 +12,17 @@ import attrs
 import trio
 
 from agyproxy._version import __version__
-from agyproxy.acp.middleware import Middleware
+from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.proxy import Proxy
 from agyproxy.acp.supervisor import Exit
 from agyproxy.bus import JSON, Frame, Observer, Side
 from agyproxy.bus.frames import Unreadable, parser_for
 from agyproxy.recording.file import FORMAT, VERSION, Event
-from agyproxy.recording.masking import Masker
+from agyproxy.recording.masking import MessageMasker
 
 PEERS = ("editor", "agent")
+#: glog's INFO and DEBUG lines. They quote streamed text in pieces too small to mask.
+_ROUTINE = re.compile(r"[ID]\d{4} ")
 
 
 class Recorder(Observer):
@@ -27,19 +31,20 @@ class Recorder(Observer):
     def __init__(self, write: Callable[[Event], object]) -> None:
         self._write = write
         self._run = os.urandom(4).hex()
-        self._masker = Masker(os.environ)
+        self._masker = MessageMasker(os.environ)
         self._began = 0.0
         #: Microseconds in each stage. They ride on the next event, to keep the file small.
         self._took: dict[str, list[int]] = {}
 
     def proxy(self, middleware: Iterable[Middleware], **arguments: Any) -> Proxy:
         """A `Proxy` that this recorder watches."""
-        witness = _ProcessEvents(self)
-        proxy = Proxy([*middleware, witness], observer=self, **arguments)
+        witnesses = [_ProcessEvents(self), _LogLines(self)]
+        proxy = Proxy([*middleware, *witnesses], observer=self, **arguments)
         self._header = {
             "agyproxy": __version__,
             "platform": sys.platform,
-            "middleware": [each.name for each in proxy.middleware if each is not witness],
+            "whole_calls": True,
+            "middleware": [each.name for each in proxy.middleware if each not in witnesses],
             "preferences": attrs.asdict(proxy.view.preferences),
         }
         return proxy
@@ -56,10 +61,8 @@ class Recorder(Observer):
     def handled(
         self, name: str, toward: Side, before: Frame | None, after: Sequence[Frame], seconds: float
     ) -> None:
-        if before:
-            self._took.setdefault(name, []).append(round(seconds * 1e6))
-            if len(after) == 1 and after[0].line == before.line:
-                return
+        if before and len(after) == 1 and after[0].line == before.line:
+            return
         self._note(
             "edited",
             by=name,
@@ -68,9 +71,24 @@ class Recorder(Observer):
             after=[self._masked(each, (name, "after")) for each in after],
         )
 
-    def failed(self, name: str, error: Exception) -> None:
-        # Its text may quote a secret in a form that can't be recognised.
-        self._note("failed", by=name, error=type(error).__name__)
+    def timed(self, name: str, seconds: float) -> None:
+        self._took.setdefault(name, []).append(round(seconds * 1e6))
+
+    def raised(self, name: str, where: str, frame: Frame | None, error: Exception) -> None:
+        # The error's text may quote a secret in a form that can't be recognised.
+        stack = [
+            f"{os.path.basename(code.f_code.co_filename)}:{line} in {code.f_code.co_qualname}"
+            for code, line in traceback.walk_tb(error.__traceback__)
+            if not code.f_globals.get("__name__", "").startswith("agyproxy.bus.")
+        ]
+        self._note(
+            "failed",
+            by=name,
+            error=type(error).__name__,
+            handler=where,
+            stack=stack[-20:],
+            message=frame and self._masked(frame, (name, "failed")),
+        )
 
     def _begin(self) -> None:
         self._began = trio.current_time()
@@ -117,3 +135,21 @@ class _ProcessEvents(Middleware):
     async def exited(self, exit: Exit) -> Exit:
         self._recorder._exited(exit)
         return exit
+
+
+class _LogLines(Middleware):
+    """Sees the agent's log before any fix drops a line. Only the log tells of some failures."""
+
+    name = "agyproxy-log-recorder"
+    place = Place.AGENT + 1
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def applies(self) -> bool:
+        return False
+
+    def stderr(self, line: str) -> str:
+        if not _ROUTINE.match(line):
+            self._recorder._note("logged", line=self._recorder._masker.log_line(line))
+        return line

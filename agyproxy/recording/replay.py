@@ -8,11 +8,18 @@ import attrs
 import trio
 import trio.testing
 
+from agyproxy.acp.commands import SlashCommands
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.parts import dig
 from agyproxy.acp.view import Preferences
 from agyproxy.bus import METHOD_NOT_FOUND, Frame, RpcError, open_background
-from agyproxy.recording.differences import Difference, compare, session_of
+from agyproxy.recording.differences import (
+    Difference,
+    compare,
+    session_of,
+    without_commands,
+    without_edits,
+)
 from agyproxy.recording.file import Event, Run
 from agyproxy.recording.recorder import Recorder
 from agyproxy.testing import Seen
@@ -78,11 +85,17 @@ async def replay(
         nursery.start_soon(serve)
         await player.play()
         before_hang_up = list(player.events)
+        idle = [each for each in middleware if each not in proxy.active]
         await player.ends["editor"].stop()
         await served.wait()
     # A recording that was cut short says nothing of what the hang-up brought.
     events = player.events if player.hung_up else before_hang_up
-    return Replay(list(compare(run.events, events)), events)
+    # Middleware that runs a server or a program sits out a replay, which is no difference.
+    recorded = without_edits(run.events, {each.name for each in idle})
+    owners = [each for each in idle if isinstance(each, SlashCommands)]
+    names = {command.listed.name for owner in owners for command in owner._commands.values()}
+    differences = compare(without_commands(recorded, names), without_commands(events, names))
+    return Replay(list(differences), events)
 
 
 class _End:
@@ -110,9 +123,13 @@ class _End:
     async def wait(self) -> None:
         await self._ended.wait()
 
+    def log(self, line: object) -> None:
+        if not self._ended.is_set():
+            self.stderr.put_data(f"{line}\n".encode(errors="replace"))
+
     async def crash(self, last_words: object) -> None:
-        if isinstance(last_words, list) and not self._ended.is_set():
-            self.stderr.put_data("\n".join(map(str, last_words)).encode(errors="replace"))
+        for line in last_words if isinstance(last_words, list) else ():
+            self.log(line)
         await self.stop()
 
     async def stop(self) -> int | None:
@@ -165,8 +182,9 @@ class _Player:
 
     async def play(self) -> None:
         began, streaming = trio.current_time(), None
+        last_words = _last_words(self._run.events)
         for index, event in enumerate(self._run.events):
-            if event["event"] not in ("received", "exited"):
+            if event["event"] not in ("received", "logged", "exited") or index in last_words:
                 continue
             earlier = streaming
             streaming = None if "id" in event.get("frame", {}) else event.get("peer")
@@ -175,7 +193,9 @@ class _Player:
                 await trio.sleep(max(wait, 0))
                 await _settle()
             self.hung_up = bool(event.get("stopped_because"))
-            if event["event"] == "exited":
+            if event["event"] == "logged":
+                self.ends["agent"].log(event["line"])
+            elif event["event"] == "exited":
                 if not self.hung_up:
                     await self.ends["agent"].crash(event.get("log"))
             elif place := self._answers.get(index):
@@ -190,6 +210,19 @@ class _Player:
         if place in self._asked and place in self._due:
             end, id = self._asked.pop(place)
             end.say(Frame.of(self._due.pop(place) | {"id": id}))
+
+
+def _last_words(events: Sequence[Event]) -> set[int]:
+    """The indexes of the log lines that a crash repeats."""
+    lines, repeated = set[int](), set[int]()
+    for index, event in enumerate(events):
+        if event["event"] == "logged":
+            lines.add(index)
+        elif event["event"] in ("received", "exited"):
+            said = event.get("log")
+            repeated |= {i for i in lines if isinstance(said, list) and events[i]["line"] in said}
+            lines = set()
+    return repeated
 
 
 def _placer() -> Callable[[Event], _Place | None]:

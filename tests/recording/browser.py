@@ -9,7 +9,8 @@ import subprocess
 
 _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --window-size=1440,950 --remote-debugging-pipe"
+    "--disable-component-update --disable-sync --disable-smooth-scrolling "
+    "--window-size=1280,900 --remote-debugging-pipe"
 )
 
 
@@ -50,6 +51,9 @@ class Browser:
         self.call("Page.navigate", url=path.as_uri())
         while not self.seen("Page.loadEventFired"):
             self._next()
+        # The load event of the first, blank page may come late.
+        while not self.run("location.protocol == 'file:' && document.readyState == 'complete'"):
+            self._next()
 
     def run(self, code):
         answer = self.call(
@@ -64,6 +68,43 @@ class Browser:
     def click(self, selector, text):
         found = f"[...document.querySelectorAll({selector!r})]"
         self.run(f"{found}.find(e => e.textContent.includes({text!r})).click()")
+        self.settle()
+
+    def settle(self):
+        self.run("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+    def press(self, key):
+        codes = {
+            "Enter": 13,
+            "Tab": 9,
+            "Escape": 27,
+            "PageUp": 33,
+            "PageDown": 34,
+            "End": 35,
+            "Home": 36,
+        }
+        text = {"text": {"Enter": "\r"}.get(key, key)} if len(key) == 1 or key == "Enter" else {}
+        code = {"key": key, "windowsVirtualKeyCode": codes.get(key, 0)}
+        self.call("Input.dispatchKeyEvent", type="keyDown", **code, **text)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **code)
+        self.settle()
+
+    def back(self):
+        self.run("new Promise(done => { onhashchange = () => done(); history.back(); })")
+
+    def resize(self, width, height=900, scheme="light"):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+        feature = {"name": "prefers-color-scheme", "value": scheme}
+        self.call("Emulation.setEmulatedMedia", features=[feature])
+
+    def in_view(self, selector):
+        """The texts of the matches that are at least partly on screen."""
+        return self.run(f"""[...document.querySelectorAll({selector!r})].filter(e => {{
+            const box = e.getBoundingClientRect(), pane = e.closest("main").getBoundingClientRect();
+            return box.width && box.right <= pane.right && box.bottom > pane.top + 2
+                && box.top < pane.bottom;
+        }}).map(e => e.textContent)""")
 
     def enter(self, id, value):
         field = f"document.getElementById({id!r})"

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import trio
 from agyproxy import RpcError, UserError
 from agyproxy.acp.client import Client
 from agyproxy.recording import RecordingFile, read
-from agyproxy.recording.masking import MASK, Masker
+from agyproxy.recording.masking import MASK, MessageMasker
 from agyproxy.settings import Settings
 from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, spawned
 from tests.recording import stages
@@ -69,6 +70,15 @@ async def test_no_copy_of_a_secret_is_recorded(tmp_path, monkeypatch):
     assert '{"name":"X-Any","value":"[masked]"}' in text
 
 
+async def test_the_log_is_recorded_without_its_routine_lines(tmp_path):
+    path = tmp_path / "r.jsonl"
+    async with spawned(*recording(path)) as editor:
+        await editor.prompt(f"error Refused {KEY}")
+    lines = [event["line"] for event in read(path)[0].events if event["event"] == "logged"]
+    assert any(f"Refused {MASK}" in line for line in lines)
+    assert not [line for line in lines if re.match(r"I\d{4} ", line) or KEY in line]
+
+
 async def test_no_fix_puts_a_secret_where_it_is_not_masked(tmp_path, monkeypatch):
     monkeypatch.setenv("BROWSER", "true")
     listener = socket.create_server(("127.0.0.1", 0))
@@ -107,21 +117,21 @@ async def test_no_fix_puts_a_secret_where_it_is_not_masked(tmp_path, monkeypatch
     ],
 )
 def test_secrets_are_known_by_their_shape(text):
-    masked = Masker({}).text(text)
+    masked = MessageMasker({}).text(text)
     assert "s3cr3t" not in masked
-    assert Masker({}).text(masked) == masked
+    assert MessageMasker({}).text(masked) == masked
 
 
 @pytest.mark.parametrize(
     "text", ["The bearer of a token: nobody", "https://example.com/a?page=2", "max_tokens=4096"]
 )
 def test_ordinary_text_is_left_alone(text):
-    assert Masker({}).text(text) == text
+    assert MessageMasker({}).text(text) == text
 
 
 @pytest.mark.parametrize("size", [1, 4, 9, 20])
 def test_a_streamed_key_is_masked_in_every_copy(size):
-    masker, text, copies = Masker({}), f"It is {KEY} (keep)", {"received": "", "edited": ""}
+    masker, text, copies = MessageMasker({}), f"It is {KEY} (keep)", {"received": "", "edited": ""}
     for start in range(0, len(text), size):
         chunk = {"params": {"update": {"content": {"text": text[start : start + size]}}}}
         # A middleware's copies are of some chunks only.
