@@ -295,6 +295,8 @@ class _ObservedForward(_Forward):
     """Also tells the observer what the handler did to the request and to its answer."""
 
     __slots__ = ("arrived", "since", "spent")
+    since: float
+    spent: float
 
     async def __call__(self, request: Request[Any], /) -> Any:
         self.spent += time.perf_counter() - self.since

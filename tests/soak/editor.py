@@ -2,6 +2,7 @@
 
 import collections
 import json
+import math
 
 import attrs
 import trio
@@ -19,6 +20,8 @@ class Sent:
     #: The session's text and notices while the request was open.
     text: list = attrs.Factory(list)
     answer: dict | None = None
+    began: float = attrs.Factory(trio.current_time)
+    ended: float = math.inf
     answered: trio.Event = attrs.Factory(trio.Event)
 
     @property
@@ -94,7 +97,7 @@ class Editor(Peer):
             self.problems.append(f"an answer to nothing, or a second one: {frame}")
             return
         self._by_session[sent.session].remove(sent)
-        sent.answer = frame
+        sent.answer, sent.ended = frame, trio.current_time()
         sent.answered.set()
 
     def _updated(self, session, update, line):

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import resource
 
 import apsw
 import psutil
 import trio
+
+from agyproxy.bus import open_background
+from tests.soak.editor import Editor
 
 #: Root may write anywhere, so it gives up that power for the processes under test.
 OBEYING_PERMISSIONS = (
@@ -25,6 +29,7 @@ class Faults:
     def by_name(self):
         faults = [self.kill_agent, self.freeze_agent, self.stall_editor, self.lock_databases]
         faults += [self.make_state_unwritable, self.junk_from_editor]
+        faults += [self.slow_editor, self.full_disk, self.second_process]
         faults += [self.kill_engine] * self._run.agent.has_engines
         return {fault.__name__.replace("_", " "): fault for fault in faults}
 
@@ -72,8 +77,61 @@ class Faults:
         editor.pause_reading(False)
         return True
 
+    async def slow_editor(self):
+        """It reads in short bursts, for longer than any of the proxy's waits for the agent."""
+        editor = self._run.editor
+        if "stream 20000" in self._run.agent.odd:
+            self._run.aside(self._dice.choice(self._run.sessions), "stream 20000")
+        for pause in (0.1, 0.1, 0.1, 4.5, 0.1):
+            editor.pause_reading()
+            await trio.sleep(pause)
+            editor.pause_reading(False)
+            await trio.sleep(0.001)
+        return True
+
+    async def full_disk(self):
+        """For the proxy alone: it can make files, but not write a byte to them."""
+        proxy = self._run.proxy
+        soft, hard = proxy.rlimit(resource.RLIMIT_FSIZE)
+        proxy.rlimit(resource.RLIMIT_FSIZE, (0, hard))
+        try:
+            self._run.replace_soon()
+            await trio.sleep(0.5)
+            self._run.replace_soon(reload=True)
+            await trio.sleep(0.5)
+        finally:
+            for process in (proxy, *proxy.children(recursive=True)):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.rlimit(resource.RLIMIT_FSIZE, (soft, hard))
+        return True
+
+    async def second_process(self):
+        """Another window joins a session that is in use. Every other one is killed in a turn."""
+        run, editor = self._run, Editor(self._dice)
+        editor.owners, editor.problems = run.editor.owners, run.problems
+        process = await run.spawn()
+        async with open_background() as nursery:
+            nursery.start_soon(editor.talk, process.stdio)
+            nursery.start_soon(run.read_log, process.stderr)
+            await run.greet(editor)
+            session = self._dice.choice(run.sessions)
+            loaded = await run.answer(editor.ask("session/load", run.place(session)))
+            outcomes = [
+                await run.turn(session, "plain", editor=editor)
+                for _ in range(4 if "result" in loaded.answer else 0)
+            ]
+            run.processes.update(psutil.Process(process.pid).children(recursive=True))
+            if run.struck["second process"] % 2:
+                await process.stdin.aclose()
+            else:
+                editor.prompt(session, "plain")
+                await trio.sleep(self._dice.choice([0.002, 0.01, 0.1]))
+                process.kill()
+            await process.wait()
+        return "end_turn" in outcomes
+
     async def lock_databases(self):
-        locked = 0
+        locked, began = 0, trio.current_time()
         with contextlib.ExitStack() as stack:
             for session in self._run.sessions:
                 path = self._run.conversations / f"{session}.db"
@@ -84,6 +142,7 @@ class Faults:
                     locked += 1
             self._run.replace_soon(reload=True)
             await trio.sleep(1)
+        self._run.locked_times.append((began, trio.current_time()))
         return bool(locked)
 
     async def make_state_unwritable(self):

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import random
 import statistics
@@ -16,13 +17,16 @@ from agyproxy.testing import AGYPROXY
 from tests.soak.editor import Editor
 from tests.soak.faults import OBEYING_PERMISSIONS, Faults
 from tests.soak.messages import MARKER, reply_chunks
+from tests.soak.saved import saved_texts
 
 MIB = 2**20
 #: Waits that a real user would sit through, shortened.
-SETTINGS = ["hangs.grace=1", "hangs.restart_wait=2", "cancel.restart_after=4"]
+SETTINGS = ["hangs.grace=1", "cancel.restart_after=4"]
 #: For half of the seeds: it refuses every prompt while its folder is unwritable, which would hide
 #: what the other fixes do then.
 QUEUE = ["admission.enabled=true", "admission.start_interval=0", "admission.cooldown=0"]
+#: An agent that starts while the proxy has a full disk must not inherit that.
+ANY_FILE_SIZE = ["prlimit", "--fsize=unlimited"]
 SECONDS_FOR_AN_ANSWER = 90
 SECONDS_TO_LEAVE = 5
 SAMPLES = 40
@@ -58,6 +62,8 @@ class Run:
         self.struck = collections.Counter()
         self.log = collections.Counter()
         self.samples = []
+        #: When an outsider held the databases. The engine then loses rows by itself.
+        self.locked_times = []
         self.processes = set()
         self._faults = Faults(self).by_name()
         self._plan = iter(self._make_plan())
@@ -84,6 +90,11 @@ class Run:
     async def start(self):
         for name in ("agyproxy", "home", "tmp", "work"):
             (self.folder / name).mkdir(mode=0o700)
+        process = await self.spawn()
+        self.proxy = psutil.Process(process.pid)
+        return process
+
+    async def spawn(self):
         env = {
             "PATH": os.environ["PATH"],
             "HOME": str(self.folder / "home"),
@@ -99,12 +110,12 @@ class Run:
         ]
         settings = SETTINGS + QUEUE * (self.seed % 4 >= 2)
         command += [part for setting in settings for part in ("--set", setting)]
-        command += ["--", *self.agent.command(self.seed)]
+        command += ["--", *ANY_FILE_SIZE, *self.agent.command(self.seed)]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = await trio.lowlevel.open_process(
             list(map(str, command)), env=env, cwd=self.folder / "work", **pipes
         )
-        self.proxy = psutil.Process(process.pid)
+        self.processes.add(psutil.Process(process.pid))
         return process
 
     async def read_log(self, stream):
@@ -117,9 +128,15 @@ class Run:
                 if line.startswith("agyproxy: "):
                     self.log[line[:200]] += 1
 
-    async def play(self):
+    async def greet(self, editor):
         hello = {"protocolVersion": 1, "clientInfo": {"name": "soak", "version": "1"}}
-        await self._answer(self.editor.ask("initialize", hello))
+        await self.answer(editor.ask("initialize", hello))
+
+    def place(self, session):
+        return {"sessionId": session, "cwd": str(self.folder / "work"), "mcpServers": []}
+
+    async def play(self):
+        await self.greet(self.editor)
         self.sessions += [await self._new_session() for _ in range(self.size.sessions)]
         async with trio.open_nursery() as self._nursery:
             for seat in range(self.size.sessions):
@@ -127,7 +144,7 @@ class Run:
         # A session may have one last loss to report, but must then work again.
         async with trio.open_nursery() as self._nursery:
             for session in self.sessions:
-                outcomes = [await self._turn(session, "plain") for _ in range(3)]
+                outcomes = [await self.turn(session, "plain") for _ in range(3)]
                 if outcomes[-1] != "end_turn":
                     self.problems.append(f"a session did not recover: {self.turns[-1][1].answer}")
 
@@ -139,15 +156,14 @@ class Run:
                 self._nursery.start_soon(self._strike, fault)
             if habit == "second prompt":
                 self.aside(session, "plain")
-            outcome = await self._turn(session, work, dice if habit == "cancel" else None)
+            outcome = await self.turn(session, work, dice if habit == "cancel" else None)
             if outcome.startswith("error"):
                 await trio.sleep(0.2)  # Or one outage would use up the whole plan.
-            place = {"sessionId": session, "cwd": str(self.folder / "work"), "mcpServers": []}
             if habit == "mode":
                 mode = dice.choice(["default", "default", "yolo", "acceptEdits", "plan"])
                 await self._request("session/set_mode", sessionId=session, modeId=mode)
             elif habit == "load" and not any(s.session == session for s in self._open()):
-                await self._request("session/load", **place)
+                await self._request("session/load", **self.place(session))
             elif habit == "close":
                 self.sessions[seat] = await self._new_session()
                 await self._request("session/close", sessionId=session)
@@ -157,14 +173,14 @@ class Run:
 
     def aside(self, session, work):
         """Send a prompt that no user waits for."""
-        self._nursery.start_soon(self._turn, session, work)
+        self._nursery.start_soon(self.turn, session, work)
 
     def replace_soon(self, reload=False):
         """Have some sessions loaded or replaced, which is when the fixes use the disk."""
         self._due |= dict.fromkeys((0, 1), "load" if reload else "close")
 
-    async def _turn(self, session, work, cancel_dice=None):
-        sent = self.editor.prompt(session, work)
+    async def turn(self, session, work, cancel_dice=None, editor=None):
+        sent = (editor or self.editor).prompt(session, work)
         self.turns.append((work, sent))
         if len(self.turns) % (self.size.turns // SAMPLES) == 0:
             self._nursery.start_soon(self._sample)
@@ -172,11 +188,13 @@ class Run:
             if pause := cancel_dice.choice([0, 0, 0.001, 0.005, 0.02]):
                 await trio.sleep(pause)
             self.editor.cancel(session)
-        await self._answer(sent)
+        await self.answer(sent)
         text = "".join(sent.text)
         sent.text = []
         if sent.outcome == "end_turn" and work in self.agent.failing:
             self.problems.append(f"{sent.marker} ({work}) ended as a success: {text[-300:]!r}")
+        if sent.outcome == "error hang" and work == "stream 20000":
+            self.problems.append(f"{sent.marker} was blamed for our own slow reading")
         whole = "".join(reply_chunks(sent.marker))
         complete = work not in self.agent.odd and work not in self.agent.failing
         if sent.outcome == "end_turn" and complete and text.count(whole) != 1:
@@ -184,9 +202,9 @@ class Run:
         return sent.outcome
 
     async def _request(self, method, **params):
-        return (await self._answer(self.editor.ask(method, params))).answer
+        return (await self.answer(self.editor.ask(method, params))).answer
 
-    async def _answer(self, sent):
+    async def answer(self, sent):
         with trio.move_on_after(SECONDS_FOR_AN_ANSWER):
             await sent.done()
         if not sent.answer:
@@ -233,6 +251,23 @@ class Run:
             self.problems.append(f"after the end of its input, its status is {process.returncode}")
         self.problems += [f"a process is left: {each}" for each in self.processes if _alive(each)]
 
+    def _judge_saved(self):
+        """Each turn that ended well is in its session's database. Returns how many were checked."""
+        saved, checked = functools.cache(saved_texts), 0
+        for work, sent in self.turns:
+            locked = any(
+                sent.began <= end and start <= sent.ended for start, end in self.locked_times
+            )
+            if locked or not sent.answer or sent.outcome != "end_turn":
+                continue
+            prompts, replies = saved(self.conversations / f"{sent.session}.db")
+            if sent.marker not in prompts:
+                self.problems.append(f"the prompt {sent.marker} ({work}) is not saved")
+            elif work not in self.agent.odd and sent.marker not in replies:
+                self.problems.append(f"the reply to {sent.marker} ({work}) is not saved")
+            checked += 1
+        return checked
+
     def judge(self):
         heard = self.agent.heard()
         for work, sent in self.turns:
@@ -262,6 +297,7 @@ class Run:
                 self.problems.append(f"the proxy grows by more than {limit}: {values}")
         return {
             "turns": len(self.turns),
+            "found saved": self._judge_saved(),
             "requests": self.editor.requests,
             "sessions": len(set(self.editor.owners.values())),
             "processes seen": len(self.processes),
