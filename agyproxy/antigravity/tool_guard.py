@@ -1,12 +1,13 @@
 """The base of middleware that forbids tools."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import attrs
 import trio
 
-from agyproxy.acp.middleware import Place
+from agyproxy.acp.middleware import Middleware, Place
 from agyproxy.acp.requests import (
     CreateTerminal,
     OpenSession,
@@ -80,7 +81,7 @@ class ToolGuard(Rule):
 
     place: ClassVar[int] = Place.SESSION
     guard = True
-    needs = (KeepAsking, ImpliedApprovals)
+    needs: ClassVar[Sequence[type[Middleware]]] = (KeepAsking, ImpliedApprovals)
 
     def forbids(self, session: Session, tool: Tool) -> bool:
         """Asked only about a session that is watched."""

@@ -6,6 +6,7 @@ import pytest
 
 from agyproxy import RpcError
 from agyproxy.antigravity.tool_guard import ToolGuard
+from agyproxy.bus.loading import installed
 from agyproxy.paths import state_dir
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_modes import ModesFix
@@ -216,3 +217,29 @@ async def test_tools_says_what_is_left_out_and_why(kernel):
     assert "`search_web`: The tool policy forbids it." in text
     assert "`schedule`: The session's own tool filter" in text
     assert not kernel.prompts
+
+
+@pytest.mark.parametrize("answer", ["auto_edit", "typed"])
+@on_mock_clock
+async def test_a_plan_is_approved_or_answered_among_all_the_fixes(kernel, tmp_path, answer):
+    async def model(turn):
+        await turn.say("Built." if turn.can("run_command") else "1. Build.\n2. Ship.")
+
+    kernel.model = model
+    fixes = []
+    for plugin in installed("agyproxy.middleware"):
+        fixes.append(fix := plugin.find()())
+        fix.name = plugin.name
+    async with simulate(*fixes, agent=kernel, cwd=tmp_path) as editor:
+        await editor.set_mode("plan")
+        editor.permission = None
+        reply = editor.prompt("go")
+        dialog = await editor.next(ASKS)
+        assert dialog["params"]["toolCall"]["toolCallId"].startswith("interaction_")
+        if answer == "typed":
+            editor.permission = "deny"
+            assert "Built." not in (await editor.prompt("Test it first, please.")).text
+            assert "Test it first" in kernel.prompts[-1].text
+        else:
+            editor.choose(dialog, answer)
+        assert ("Built." in (await reply).text) == (answer != "typed")

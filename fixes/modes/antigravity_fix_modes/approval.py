@@ -23,7 +23,7 @@ from agyproxy import (
     on,
     slash_command,
 )
-from agyproxy.antigravity import is_antigravity
+from agyproxy.antigravity import is_antigravity, phrases
 from antigravity_fix_modes import spellings
 from antigravity_fix_modes.plan import SessionModes
 
@@ -60,7 +60,7 @@ class PlanApproval(SlashCommands):
             raise UserError("This session is not in plan mode.")
         mode = spellings.find(argument or "default", list(_ways_on(session)))
         await self.change_setting(session, "mode", mode)
-        return Prompt.of(session.id, _GO_ON)
+        return Prompt.of(session.id, "Plan approved.").appending(_GO_ON)
 
     @on
     def note_text(self, chunk: AgentMessageChunk) -> None:
@@ -93,7 +93,11 @@ class PlanApproval(SlashCommands):
         return (await forward(request.follow_up(_GO_ON))).plus_usage_of(result)
 
     async def _ask(self, session: Session) -> str | None:
-        id, title, ways = f"plan-{uuid.uuid4().hex[:8]}", "Approve this plan?", _ways_on(session)
+        # acpx's --approve-all spares only what has a question's id. Where there are forms, a
+        # question becomes one, and would take more than a click.
+        has_forms = self.view.editor.supports("elicitation", "form")
+        id = f"{'plan_' if has_forms else phrases.QUESTION_ID}{uuid.uuid4().hex[:8]}"
+        title, ways = "Approve this plan?", _ways_on(session)
         call = ToolCallFields(tool_call_id=id, title=title, kind="switch_mode", status="pending")
         self.send(
             ToolCall(
