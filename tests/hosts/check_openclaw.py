@@ -120,7 +120,8 @@ def test_a_conversation_with_tools_failures_a_cap_and_a_restart(machine):
         added = gateway.cli("cron", "add", *job, "--tools", "session_status", "--message", capped)
         gateway.cli("cron", "run", json.loads(added)["id"])
         (run,) = wait_for(lambda: [each for each in machine.prompts if capped in each["text"]])
-        assert [tool["name"] for tool in run["tools"]["openclaw"]] == ["session_status"]
+        offered = {tool["name"] for tool in run["tools"]["openclaw"]}
+        assert offered == {"session_status", "agyproxy_wait"}
         assert not run["run_command"]
         assert gateway.say("run echo hi") == "Done."
 

@@ -137,12 +137,13 @@ def test_questions_and_antigravitys_own_tools_go_to_the_user(machine):
     machine.set_up()
     machine.configure(antigravityTools=True)
     with machine.started() as host:
-        host.pick = lambda dialog: dialog["options"][-1]
+        host.pick = lambda dialog: dialog["options"][1]
         assert "Blue" in text_of(host.prompt(script("ask Which colour? | Red | Blue")))
         assert text_of(host.prompt(script("run echo one"))) == "Refused."
-        host.pick = lambda dialog: "Allow"
+        host.pick = lambda dialog: dialog["options"][0]
         assert text_of(host.prompt(script("run echo two"))) == "Done."
-        assert [title.split()[-1] for title in host.dialogs()] == ["colour?", "one", "two"]
+        host.prompt(script("run echo two"))
+        assert [title.split()[-1] for title in host.dialogs()] == ["colour?", "one", "two", "two"]
     # Without a screen, nobody can approve.
     argv = [*installs.command(machine.host), "--model", MODEL, "-p", script("run echo three")]
     assert machine.run(*argv).strip() == "Refused."

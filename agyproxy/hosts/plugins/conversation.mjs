@@ -20,7 +20,7 @@ import { blocksOf, markOf, promptOf, text, unseen } from "./transcript.mjs";
 /** @import { Reply } from "./reply.mjs" */
 /** @import { ToolServer } from "./tool-server.mjs" */
 /** @import { Progress } from "./transcript.mjs" */
-/** @import { Call, Json, Message, Permission, Tool, ToolResult, TurnEvent, Ui } from "./types.js" */
+/** @import { Call, Choice, Json, Message, Permission, Tool, ToolResult, TurnEvent, Ui } from "./types.js" */
 
 const PREFER_HOST = `Where a tool of the MCP server "${SERVER}" does the job, use it rather than a built-in tool.`;
 const CANCELLED = { isError: true, content: [text("The turn has ended.")] };
@@ -292,7 +292,9 @@ export class Conversation {
   async #ask(request) {
     const { toolCall, options } = request;
     const signal = this.#turn?.over.signal;
-    const names = options.map(({ name }) => name);
+    // The first is what Enter picks, so it must not be the lasting one.
+    const lasting = (/** @type {Choice} */ { kind }) => +(kind === "allow_always");
+    const names = options.toSorted((a, b) => lasting(a) - lasting(b)).map(({ name }) => name);
     const title = isQuestion(request)
       ? `${toolCall.title}`
       : `Antigravity asks: ${detailOf(toolCall)}`;
