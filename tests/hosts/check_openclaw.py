@@ -1,8 +1,9 @@
-"""OpenClaw's gateway, on the simulated kernel. It is slow to start, so there is one long test."""
+"""OpenClaw's gateway, on the simulated kernel. It is slow to start, so its test is a long one."""
 
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,19 @@ from tests.hosts.rig import MODEL, script
 
 pytestmark = [pytest.mark.parametrize("host", ["openclaw"]), pytest.mark.timeout(900)]
 
+#: One run of the installed plugin without OpenClaw, which prints the records that it would get.
+ONE_RUN = """
+const [file, prompt, cap] = process.argv.slice(1);
+const toolAvailability = JSON.parse(cap) ?? undefined;
+const run = {
+  cwd: process.cwd(), env: process.env, modelId: "default", prompt, toolAvailability,
+  requestToolPermission: async ({ toolInput }) => ({ behavior: "allow", updatedInput: toolInput }),
+};
+let backend;
+(await import(file)).default.register({ registerCliBackend: (each) => (backend = each) });
+for await (const record of backend.prepareExecution(run).execute(run))
+  console.log(JSON.stringify(record));
+"""
 TOKEN = "only-for-this-test"
 
 
@@ -129,6 +143,34 @@ def test_a_conversation_with_tools_failures_a_cap_and_a_restart(machine):
     gateway.config.write_text(json.dumps(settings | {"tools": {"exec": {"security": "deny"}}}))
     with gateway.running():
         assert gateway.say("run echo hi") == "Refused."
-    others = [each for each in machine.prompts if each != run]
-    assert {each["session"] for each in others} == {first["session"]}
+        assert {each["session"] for each in machine.prompts if each != run} == {first["session"]}
+
+        shutil.rmtree(machine.home / ".cache/agyproxy-simulated-kernel")
+        (proxy,) = machine.proxies()
+        proxy.kill()
+        proxy.wait()
+        assert gateway.say("say Anew.") == "Anew."
     assert MODEL in gateway.cli("models", "list", "--all", "--provider", "agyproxy")
+
+
+def test_tool_events_and_a_cap_that_cant_be_kept(machine):
+    machine.set_up()
+
+    def records(cap):
+        plugin = machine.home / ".openclaw/extensions/agyproxy/index.mjs"
+        node = [installs.NODE / "node", "--input-type=module", "-e", ONE_RUN, plugin]
+        output = machine.run(*node, script("run echo hi"), json.dumps(cap))
+        return {record["kind"]: record for record in map(json.loads, output.splitlines())}
+
+    seen = records(None)
+    assert (seen["toolStart"]["name"], seen["toolStart"]["args"]) == (
+        "exec",
+        {"command": "echo hi"},
+    )
+    assert not seen["toolResult"]["isError"]
+    assert seen["result"]["usage"]["total"] > 0
+
+    assert "own tools only" in records({"native": ["exec"], "openClaw": []})["result"]["errorText"]
+    machine.configure(env={"AGYPROXY_WITHOUT": "tool-policy"})
+    assert "can't be enforced" in records({"native": [], "openClaw": []})["result"]["errorText"]
+    assert len(machine.prompts) == 1

@@ -85,7 +85,7 @@ async function openSession(agent, run) {
   const session = await agent
     .open(run.useResume ? run.sessionId : undefined, sessionParams(run))
     .catch((error) => {
-      // On these words OpenClaw starts a new session, and gives it the transcript.
+      // On these words OpenClaw starts a new session.
       const gone = error instanceof RpcError && error.code === NOT_FOUND;
       throw gone ? new Error(`Session not found: ${error.message}`) : error;
     });
