@@ -23,7 +23,7 @@ async def model(turn):
         await turn.say("Now $a \\le", " b$")
         return
     await turn.create("a.txt", "x")
-    while True:
+    for _ in range(40):
         await turn.run("ls", output="a.txt\n")
         await turn.stall(0.5)
 
@@ -34,9 +34,10 @@ async def model(turn):
 async def test_one_turn_that_needs_them_all(names, seed, scratch_home):
     kernel = Kernel(model=model, home=scratch_home / ".gemini")
     async with simulate(*fixes(names), agent=kernel) as editor:
+        await editor.set_mode("yolo")
         reply = await editor.prompt("x" * 200_000)
-    assert (reply.stop_reason, reply.text, len(reply.notices)) == ("end_turn", "Now a ≤ b", 2)
-    assert [call["status"] for call in reply.tool_calls] == ["completed"] * 10
+    assert (reply.stop_reason, reply.text, len(reply.notices)) == ("end_turn", "Now a ≤ b", 3)
+    assert [call["status"] for call in reply.tool_calls] == ["completed"] * 27
     assert all(call["content"] for call in reply.tool_calls)
     assert [each["status"] for each in reply.of_kind("plan")[-1]["entries"]] == ["completed"]
 
@@ -47,8 +48,9 @@ async def test_one_turn_that_needs_them_all(names, seed, scratch_home):
 async def test_a_cancel_during_a_loop_break(delay, seed, scratch_home):
     kernel = Kernel(model=model, home=scratch_home / ".gemini")
     async with simulate(*fixes(STREAM | NEIGHBOURS), agent=kernel) as editor:
+        await editor.set_mode("yolo")
         reply = editor.prompt("Go.")
-        await editor.until(lambda: reply.notices)
+        await editor.until(lambda: len(reply.notices) > 1)
         await trio.sleep(delay)
         editor.cancel()
         await reply
