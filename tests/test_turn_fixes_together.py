@@ -96,6 +96,39 @@ async def test_a_cancel_at_any_moment_of_a_follow_up_or_recovery(prompt, moment)
         assert (await editor.prompt("hello")).text == "hello"
 
 
+@pytest.mark.parametrize("typed", ["No! Do not deploy.", "不要部署", "stop"])
+@pytest.mark.parametrize("dialog", ["run make", "ask Deploy? | yes | no"])
+@pytest.mark.parametrize("seed", range(3))
+@on_mock_clock
+async def test_a_message_typed_at_a_dialog_hands_the_queue_back(typed, dialog, seed):
+    async with simulate(*chain(FIXES)) as editor:
+        editor.permission = None
+        editor.prompt(first := f"sleep 5;;{dialog}")
+        await trio.sleep(1)
+        queued = editor.prompt("Then deploy it.")
+        await editor.next(ASK)
+        assert (await editor.prompt(typed)).stop_reason == "end_turn"
+        assert (await queued).stop_reason == "cancelled"
+        assert any(each.endswith(":\nThen deploy it.") for each in editor.seen().notices)
+        heard = [without_notes(prompt.text) for prompt in editor.agent.prompts]
+        assert heard == ([first] if typed == "stop" else [first, typed])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@on_mock_clock
+async def test_a_free_answer_hands_the_queue_back_and_later_messages_wait_for_it(seed):
+    async with simulate(*chain(FIXES), capabilities={"elicitation": {"form": {}}}) as editor:
+        first = editor.prompt("sleep 5;;ask Deploy? | yes | no")
+        await trio.sleep(1)
+        queued, form = editor.prompt("Then deploy it."), await editor.next("elicitation/create")
+        await trio.sleep(1)
+        editor.answer(form, {"action": "accept", "content": {"other": "Wait.\nsleep 5"}})
+        await trio.sleep(1)
+        assert (await editor.prompt("say later")).text.endswith("later")
+        assert (first.stop_reason, queued.stop_reason) == ("end_turn", "cancelled")
+        assert most_prompts_in_flight(editor.traffic) == 1
+
+
 def most_prompts_in_flight(traffic):
     """The most that one process of the kernel had at once for one session."""
     most, in_flight = 0, {}
@@ -159,7 +192,7 @@ async def test_no_message_is_lost_or_sent_twice(seed):
             notices = editor.seen(session).notices
             mine = [text for text, reply in messages.items() if reply.session_id == session]
             for text in mine:
-                quoted = notices.count(f"Cancelled before it was sent:\n{text}")
+                quoted = sum(each.endswith(f":\n{text}") for each in notices)
                 fate = written.count(text) + quoted
                 assert fate == 1 or (fate == 0 and messages[text].error), text
                 assert not quoted or messages[text].stop_reason == "cancelled"

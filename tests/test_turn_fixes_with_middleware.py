@@ -36,7 +36,8 @@ async def model(turn):
     elif turn.text.startswith("/btw"):
         await turn.say("Aside. ")
     elif turn.text == "repeat":
-        while True:
+        turn.ignore_policy()  # Calls that the user approves are no loop.
+        for _ in range(40):
             await turn.run("ls")
             await turn.stall(0.5)
     else:

@@ -1,6 +1,7 @@
 """The kernel's own words. What it says in the model's voice, it sends as one chunk."""
 
 import re
+from collections.abc import Iterable
 
 #: The engine says this before it tries again. It is a failure only if nothing follows.
 RETRYING = "Encountered retryable error from model provider:"
@@ -39,13 +40,6 @@ _CANCELLED_POLICY = r'Policy "\w+" dynamic eval failed: context canceled.*'
 #: How any of these texts starts.
 OPENINGS = (*FAILURES, EMPTY_OUTPUT, *_CANCELLATIONS, 'Policy "')
 
-#: The engine's notices to the model, which the model sometimes repeats, cut anywhere.
-ECHO_PREAMBLE = (
-    "The following is a <SYSTEM_MESSAGE> not actually sent by the user. It is provided by the "
-    "system as important information to pay attention to."
-)
-ECHO_OPEN, ECHO_CLOSE = "<SYSTEM_MESSAGE>", "</SYSTEM_MESSAGE>"
-
 #: A pattern, found in the report of a model that has no capacity left.
 OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
 #: In the log line that holds a sign-in link.
@@ -56,6 +50,8 @@ LOCAL_COMMANDS = frozenset({"usage", "logout"})
 SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
 #: How the id of a tool call starts if it is a question to the user.
 QUESTION_ID = "interaction_"
+#: The only words of a user that agyproxy itself acts on.
+STOP_WORDS = ("stop", "cancel", "abort", "halt")
 
 
 def reads_like_failure(text: str) -> bool:
@@ -73,11 +69,10 @@ def is_cancel_text(text: str) -> bool:
     return bool(re.fullmatch(rf"(?:(?:{phrase})\s*+)++", text, re.DOTALL))
 
 
-def is_only_echo(text: str) -> bool:
-    """Whether a whole reply is white space and repeated notices, and nothing else."""
-    *blocks, rest = text.split(ECHO_CLOSE)
-    echoes = all(block.lstrip().startswith((ECHO_PREAMBLE, ECHO_OPEN)) for block in blocks)
-    return echoes and not rest.strip()
+def is_stop_word(message: str, words: Iterable[str] = STOP_WORDS) -> bool:
+    """Whether a message is nothing but one of `words`, give or take case and punctuation."""
+    word = message.strip().strip("/.! \u3002\uff01\u00a1").casefold()
+    return bool(word) and word in map(str.casefold, words)
 
 
 def introduces_quotation(text: str) -> bool:

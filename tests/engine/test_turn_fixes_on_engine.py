@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.engine import samples
-from tests.engine.model import HttpError, Reply, Stall, Thought, ask_question, run_command
+from tests.engine.model import Call, HttpError, Reply, Stall, Thought, ask_question, run_command
 from tests.engine.rig import RpcError
 
 oldest_and_newest = pytest.mark.parametrize("version", ["0.1.16", "0.1.22"])
@@ -160,6 +160,35 @@ async def test_empty_output_is_stopped(rig, model, fixes):
         error = await outcome(editor, await editor.new_session(), "Go.")
     assert error["data"]["kind"] == "empty_turn"
     assert 15 <= len(model.requests) <= 30
+
+
+async def test_empty_output_does_not_end_a_background_build(rig, model):
+    build = {"CommandLine": "sleep 4; touch built", "Cwd": str(rig.workspace)}
+    model.script(Call("run_command", **build, WaitMsBeforeAsync=500))
+    model.always("Built.", when=lambda request: len(request.prompts) > 1)
+    model.always(Reply())
+    async with rig.proxied("--only", "empty-turns,cancel,errors") as editor:
+        turn = await editor.prompt(await editor.new_session(), "Build.")
+    assert (rig.workspace / "built").exists()
+    assert "would end the background work" in turn.text
+    assert reply_of(turn) == "Built."
+
+
+async def test_a_free_answer_in_a_form_reaches_the_model(rig, model):
+    model.script(ask_question("Which colour?", "red", "blue"), "Green it is.")
+    fixes = "questions,steering,cancel,errors,hangs,empty-turns"
+    async with rig.proxied("--only", fixes) as editor:
+        offer = {"elicitation": {"form": {}}}
+        await editor.request("initialize", protocolVersion=1, clientCapabilities=offer)
+        session = await editor.new_session()
+        async with trio.open_nursery() as nursery:
+            turn = start(nursery, editor, session, "Paint.")
+            form = await editor.frame(lambda frame: frame.get("method") == "elicitation/create")
+            answer = {"action": "accept", "content": {"other": "Grün"}}
+            await editor.send(id=form["id"], result=answer)
+    assert (reply_of(turn[0]), turn[0].result["stopReason"]) == ("Green it is.", "end_turn")
+    assert "Grün" in model.requests[-1].prompts[-1]
+    assert len(model.requests) == 2
 
 
 @pytest.mark.parametrize("empty", [Reply(" "), Reply(Thought("Hm."))], ids=["space", "thought"])

@@ -48,19 +48,28 @@ async def test_a_loop_of_reads_is_stopped_and_the_model_steered(rig, model):
         turn = await editor.prompt(await editor.new_session(), "Go.")
     assert 8 <= len(turn.of("tool_call")) <= 10
     assert turn.result["stopReason"] == "end_turn"
-    assert turn.text.endswith("try something else.\n\nIt says alpha.")
+    assert turn.text.endswith("whether that is intended.\n\nIt says alpha.")
 
 
 @old_and_new
 async def test_a_second_loop_ends_the_turn(rig, model):
     model.script("Hello.", when=lambda request: "Greet me." in request.text)
-    model.script(*[paced(run_command("echo same", rig.workspace))] * 40)
-    async with rig.proxied("--only", "loops,cancel,tool-calls") as editor:
+    model.script(*[paced(run_command("echo same", rig.workspace))] * 60)
+    fixes = ("--only", "loops,cancel,tool-calls", "--set", "loops.patience=8")
+    async with rig.proxied(*fixes, flags=YOLO) as editor:
         session = await editor.new_session()
         turn = await editor.prompt(session, "Go.")
         assert turn.result["stopReason"] == "max_turn_requests"
-        assert 16 <= len(turn.of("tool_call")) <= 20
+        assert 40 <= len(turn.of("tool_call")) <= 46
         assert (await editor.prompt(session, "Greet me.")).text == "Hello."
+
+
+async def test_ten_identical_commands_all_run(rig, model):
+    model.script(*[paced(run_command("echo x >> runs", rig.workspace))] * 10, "Hecho.")
+    async with rig.proxied("--only", "loops", flags=YOLO) as editor:
+        turn = await editor.prompt(await editor.new_session(), "Ejecuta el test 10 veces.")
+    assert (rig.workspace / "runs").read_text() == "x\n" * 10
+    assert turn.text.count("may be in a loop") == 1
 
 
 @old_and_new

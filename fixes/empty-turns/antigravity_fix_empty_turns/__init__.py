@@ -5,6 +5,7 @@ import attrs
 from agyproxy import (
     AgentMessageChunk,
     AgentThoughtChunk,
+    Attempt,
     ErrorKind,
     Forward,
     Place,
@@ -12,17 +13,20 @@ from agyproxy import (
     PromptResult,
     RpcError,
     ToolCall,
+    ToolCallUpdate,
     Turn,
     on,
     option,
 )
-from agyproxy.antigravity import EmptyOutput, KernelFix, is_cli, is_kernel
-from antigravity_fix_empty_turns.output import Output, asks_for_silence
+from agyproxy.antigravity import EmptyOutput, KernelFix, is_cli, is_kernel, phrases
+from agyproxy.antigravity.background import has_stored_work, running_commands
+from antigravity_fix_empty_turns.output import Output
 
 _REPLY = (
-    "Your turn ended without a reply to the user. If their request is not yet met, go on with "
-    "it. Otherwise say briefly what the outcome is. Repeat no work, and start none that they did "
-    "not ask for."
+    "This is an automatic note, not a request from the user: your turn ended with no reply. Their "
+    "last message still decides what you do. If it asks you to stop, wait or be silent, do no "
+    "work, and acknowledge that in a word. If it asks for something, you may finish what is left "
+    "of that, or say briefly where things stand."
 )
 _CALL = (
     "Your reply ended in a tool call written as text, so it did not run. If you meant to call the "
@@ -40,6 +44,14 @@ class _Count:
     """Kept with the turn, since another fix may prompt more than once within it."""
 
     follow_ups: int = 0
+
+
+@attrs.define(eq=False, repr=False)
+class _Retries:
+    checking: bool = False
+    #: How long the present run of empty outputs was when background work was last seen.
+    excused: int = 0
+    warned: bool = False
 
 
 class EmptyTurns(KernelFix):
@@ -114,7 +126,7 @@ class EmptyTurns(KernelFix):
     def _give_up(self, problem: str, result: PromptResult) -> PromptResult:
         turn = self.turn
         shown = any(attempt.state(Output).shown for attempt in turn.attempts)
-        if problem == _WROTE_CALL or not (shown or asks_for_silence(turn.request.text)):
+        if problem == _WROTE_CALL or not (shown or phrases.is_stop_word(turn.request.text)):
             data = {"kind": ErrorKind.EMPTY_TURN, "usage": result.usage}
             raise RpcError(f"{problem} Try other words, or another model.", data=data)
         self.tell(turn.session.id, problem, "warning")
@@ -123,9 +135,40 @@ class EmptyTurns(KernelFix):
     @on
     def stop_retries(self, empty: EmptyOutput) -> EmptyOutput | None:
         attempt = self.session(empty).attempt
-        if attempt and not attempt.cancelled and 0 < self.options.empty_outputs <= empty.in_a_row:
-            attempt.stop("the model kept producing empty output", by=self)
+        if attempt and not attempt.cancelled:
+            retries = attempt.state(_Retries)
+            if empty.in_a_row <= retries.excused:
+                retries.excused = 0
+            too_many = 0 < self.options.empty_outputs <= empty.in_a_row - retries.excused
+            if too_many and not retries.checking:
+                retries.checking = True
+                attempt.start_soon(self._stop_unless_at_work, attempt, empty.in_a_row)
         return None
+
+    async def _stop_unless_at_work(self, attempt: Attempt, in_a_row: int) -> None:
+        session, retries = attempt.turn.session, attempt.state(_Retries)
+        at_work = bool(running_commands(session)) or await has_stored_work(session, self.view)
+        retries.checking = False
+        if attempt.cancelled:
+            return
+        if not (attempt.state(Output).has_unseen_work if at_work is None else at_work):
+            attempt.stop("the model kept producing empty output", by=self)
+            return
+        retries.excused = in_a_row
+        if not retries.warned:
+            retries.warned = True
+            text = (
+                "The model keeps producing empty output, and each try uses quota.\nStopping it "
+                "would end the background work too, so that waits. Cancel the turn to stop both."
+            )
+            self.tell(session.id, text, "warning")
+
+    @on
+    def closed_early(self, update: ToolCallUpdate) -> None:
+        # The kernel fails every open call at an empty output, even a command that runs on.
+        blamed = update.status == "failed" and phrases.EMPTY_OUTPUT in str(update.raw_output)
+        if blamed and (attempt := self.session(update).attempt):
+            attempt.state(Output).has_unseen_work = True
 
     @on
     def watch(self, update: AgentMessageChunk | AgentThoughtChunk | ToolCall) -> None:
@@ -142,4 +185,4 @@ def _may_go_on(turn: Turn) -> bool:
 
 def _may_ask_again(turn: Turn) -> bool:
     denied = any(attempt.denied for attempt in turn.attempts)
-    return not (denied or turn.request.command or asks_for_silence(turn.request.text))
+    return not (denied or turn.request.command or phrases.is_stop_word(turn.request.text))

@@ -5,7 +5,8 @@ import re
 import attrs
 
 from agyproxy import AgentMessageChunk, TextChunk, ToolCall
-from agyproxy.antigravity import phrases
+from agyproxy.antigravity.background import starts_subagent
+from agyproxy.antigravity.echoes import is_only_echo
 
 _KEPT_CHARACTERS = 4096
 _ENGINE_CONTINUED = r"exceeded the (?:maximum )?output token limit"
@@ -15,20 +16,14 @@ _CALL = (
     r"""(?m)(?<![\w "'])call:[\w.:-]+ ?\{"""
     r"|^(?:```tool_code\s+)?(?:print\()?default_api[.:]\w+[({]"
 )
-_SILENCE = (
-    r"\b(?:do not|don['\u2019]?t|no need to|never) "
-    r"(?:reply|respond|answer|(?:say|write|output|print) anything)\b"
-    r"|\b(?:say|reply with|respond with|output) nothing\b"
-    r"|\bwithout (?:replying|responding)\b|\bno (?:reply|response) (?:is )?(?:needed|necessary)\b"
-    r"|\b(?:stay|be|remain|keep) (?:silent|quiet)\b"
-    r"|\A\W*(?:stop|cancel|abort|halt|wait|never ?mind)\W*\Z"
-)
 
 
 @attrs.define(eq=False, repr=False)
 class Output:
     #: Whether the user saw anything: a reply, a thought or a tool call.
     shown: bool = False
+    #: Whether it has started work whose end no frame will show.
+    has_unseen_work: bool = False
     _called_tool: bool = False
     _replied_earlier: bool = False
     #: How the text since the last tool call starts, and its last chunk.
@@ -38,6 +33,7 @@ class Output:
     def add(self, update: TextChunk | ToolCall) -> None:
         if isinstance(update, ToolCall):
             self.shown = self._called_tool = True
+            self.has_unseen_work |= starts_subagent(update)
             self._replied_earlier, self._start = self.replied, ""
             return
         text, is_reply = update.text, isinstance(update, AgentMessageChunk)
@@ -54,7 +50,7 @@ class Output:
     def replied(self) -> bool:
         """An echo of the engine's notices is no reply, and another fix may well remove it."""
         is_long = len(self._start) >= _KEPT_CHARACTERS
-        return self._replied_earlier or is_long or not phrases.is_only_echo(self._start)
+        return self._replied_earlier or is_long or not is_only_echo(self._start)
 
     @property
     def ends_in_written_call(self) -> bool:
@@ -68,7 +64,3 @@ class Output:
     def can_continue(self) -> bool:
         """`max_tokens` also means that the input is too long, or that the engine has gone on."""
         return self.shown and not re.search(_ENGINE_CONTINUED, self._end)
-
-
-def asks_for_silence(prompt: str) -> bool:
-    return bool(re.search(_SILENCE, prompt, re.IGNORECASE))

@@ -5,7 +5,6 @@ from agyproxy import Middleware, Place, Prompt, PromptResult, on
 from agyproxy.antigravity.phrases import EMPTY_OUTPUT
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_empty_turns import EmptyTurns
-from antigravity_fix_empty_turns.output import asks_for_silence
 
 LOGGED = f'System step error (HTTP 0): {EMPTY_OUTPUT}, these cannot both be empty")'
 
@@ -163,7 +162,6 @@ async def test_a_reply_that_is_cut_off_continues_up_to_three_times(steps, text, 
         "fail quota",
         "crash",
         "/review\nempty",
-        "Don't reply.\nempty",
         "say Looking.;;read notes.txt",
         "think Hm.;;sleep 3600",
     ],
@@ -188,20 +186,61 @@ async def test_work_is_not_resumed_after_a_refusal(choice, step):
 
 
 @pytest.mark.parametrize(
-    ("text", "silent"),
+    "prompt",
     [
-        ("Run the build. Do not reply.", True),
-        ("Touch the file and say nothing", True),
-        ("Do it without replying", True),
-        ("Stop!", True),
-        ("Stop the server", False),
-        ("Why does it fail silently?", False),
-        ("The server gives no response, fix it", False),
-        ("Why don't replies arrive?", False),
+        "please stop",
+        "停止",
+        "Ne réponds pas.",
+        "Don't reply.",
+        "The buttons don't respond to clicks. Fix it.",
     ],
 )
-def test_a_wish_for_silence(text, silent):
-    assert asks_for_silence(text) == silent
+@on_mock_clock
+async def test_the_note_is_the_same_for_any_words_and_urges_nothing(prompt):
+    async with simulate(EmptyTurns(), agent=kernel(nothing, say("OK."))) as editor:
+        assert (await editor.prompt(prompt)).text == "OK."
+        note = editor.agent.prompts[1].text
+        assert "If it asks you to stop, wait or be silent, do no work" in note
+        assert "go on" not in note
+
+
+@on_mock_clock
+async def test_silence_after_a_stop_word_is_left_alone():
+    async with simulate(EmptyTurns(), agent=kernel(nothing)) as editor:
+        assert (await editor.prompt("Stop!")).stop_reason == "end_turn"
+        assert len(editor.agent.prompts) == 1
+
+
+@pytest.mark.parametrize("kind", ["command", "subagent"])
+@on_mock_clock
+async def test_retries_are_not_stopped_until_background_work_has_ended(kind, scratch_home):
+    async def falters(turn):
+        if kind == "command":
+            await turn.background("make", seconds=10)
+        else:
+            await turn.subagent("Builder", lambda child: child.run("make", seconds=10))
+        await turn.retry_empty(every=0.5)
+
+    agent = kernel(falters, say("Built."), home=scratch_home / ".gemini")
+    async with simulate(EmptyTurns(), agent=agent) as editor:
+        reply = await editor.prompt("Build.")
+        assert (reply.text, len(reply.notices)) == ("Built.", 2)
+        assert "background work" in reply.notices[0]
+        assert 10 < reply.seconds < 15
+
+
+@on_mock_clock
+async def test_without_a_database_a_command_that_may_still_run_is_spared():
+    async def falters(turn):
+        await turn.background("make", seconds=100)
+        await turn.retry_empty(every=1)
+
+    async with simulate(EmptyTurns(), agent=kernel(falters)) as editor:
+        reply = editor.prompt("Build.")
+        await trio.sleep(20)
+        assert "background work" in reply.notices[0]
+        assert not editor.agent.requests("session/cancel")
+        editor.cancel()
 
 
 @pytest.mark.parametrize("first", [nothing, cut_off, retries])

@@ -1,41 +1,23 @@
-"""What tool calls amount to: their fingerprints, and the signs of waiting."""
+"""What tool calls amount to: their fingerprints."""
 
 import json
-import re
 
 from agyproxy import ToolCallFields, dig
 from antigravity_fix_loops.detector import Action
 
 #: The model's comments on a call, which it rewords at will.
 _COMMENTS = {"toolAction", "toolSummary", "Description", "Instruction", "WaitMsBeforeAsync"}
-_WAITING_COMMAND = r"(?i)\b(?:sleep|wait|watch|poll|ping)\b|\btimeout /t"
-_WAITING_TOOL = r"(?i)sleep|wait|watch|poll|status|progress"
-_UNDER_WAY = (
-    r"(?i)\b(?:pending|running|in.?progress|queued|waiting|starting|processing|building|deploying"
-    r"|creating|provisioning|not (?:yet|ready)|unavailable|connection refused|try again)\b"
-)
-_ASKS_FOR_REPEATS = (
-    r"(?i)\b(?:poll(?:ing)?|monitor|repeatedly|keep (?:checking|trying|retrying)|wait (?:for|until)"
-    r"|every (?:\d+ ?|few )?(?:s|sec|second|min|minute)s?"
-    r"|(?:[5-9]|\d\d+|five|six|seven|eight|nine|ten|twelve|\w+teen|\w+ty|hundred) times)\b"
-)
-#: A status is short, or stands at one end of the output.
-_CHARACTERS_OF_STATUS = 1000
-
-
-def asks_for_repeats(prompt: str) -> bool:
-    return bool(re.search(_ASKS_FOR_REPEATS, prompt))
+#: Timers and checks on background work. Waiting with them is no loop.
+WAITING_TOOLS = ("schedule", "manage_task", "manage_subagents")
 
 
 def command(line: str, cwd: object, output: str, exit_code: object) -> Action:
-    waits = bool(re.search(_WAITING_COMMAND, line)) or _is_under_way(output)
-    return Action(_fingerprint(line, cwd, output, exit_code), waits=waits, external=True)
+    return Action(_fingerprint(line, cwd, output, exit_code), has_effects=True)
 
 
 def mcp_call(name: str, arguments: object, result: str | None) -> Action:
     """`result` is None where only a summary is known."""
-    waits = bool(re.search(_WAITING_TOOL, name)) or _is_under_way(result or "")
-    return Action(_fingerprint(name, arguments, result), result is not None, waits, external=True)
+    return Action(_fingerprint(name, arguments, result), result is not None, has_effects=True)
 
 
 def other_call(name: str, arguments: object, result: object, *, exact: bool) -> Action:
@@ -55,12 +37,21 @@ def from_frames(call: ToolCallFields, end: ToolCallFields) -> Action:
     if call.kind == "edit":
         # An edit is all in its arguments, but one that needed no permission shows only its path.
         return other_call(title, arguments, error, exact=dig(arguments, "TargetFile") is not None)
-    return other_call(title, arguments, error, exact=bool(error and arguments))
+    action = other_call(title, arguments, error, exact=bool(error and arguments))
+    return action._replace(has_effects=call.kind not in ("read", "search", "fetch"))
 
 
-def _is_under_way(output: str) -> bool:
-    ends = f"{output[:_CHARACTERS_OF_STATUS]}\n{output[-_CHARACTERS_OF_STATUS:]}"
-    return bool(re.search(_UNDER_WAY, ends))
+def from_engine(call: ToolCallFields, end: ToolCallFields) -> Action:
+    """The same for the engine channel, whose frames name the tool and have its real arguments."""
+    name, is_mcp = call.raw.get("name"), bool(dig(call.meta, "mcp"))
+    if name in (*WAITING_TOOLS, "ask_question"):
+        return Action.unique()
+    if call.kind == "execute":
+        return from_frames(call, end)
+    local = call.kind in ("read", "search", "edit") and not is_mcp
+    result = end.status, str(end.content)
+    action = other_call(call.title or "", call.raw_input, result, exact=local or bool(end.content))
+    return action._replace(has_effects=not local)
 
 
 def _fingerprint(*parts: object) -> int:

@@ -4,6 +4,7 @@ import attrs
 
 from agyproxy import ToolCall, ToolUpdate
 from agyproxy.antigravity import phrases
+from agyproxy.antigravity.background import starts_subagent
 from antigravity_fix_loops import actions
 from antigravity_fix_loops.detector import Action, Detector, Loop
 
@@ -18,6 +19,7 @@ class Calls:
     session_id: str
     repeats: int
     rounds: int
+    on_engine: bool
     has_subagents: bool = False
     _announced: dict[str, ToolCall] = attrs.field(factory=dict, init=False)
     _detectors: dict[str, Detector] = attrs.field(factory=dict, init=False)
@@ -27,20 +29,22 @@ class Calls:
         owner, colon, _ = call_id.rpartition(":")
         return None if not colon else MAIN if owner == self.session_id else owner
 
-    def see(self, update: ToolUpdate, now: float) -> Loop | None:
+    def see(self, update: ToolUpdate) -> Loop | None:
         call_id = update.tool_call_id
         if isinstance(update, ToolCall):
             self._announced[call_id] = update
-            tool = "" if update.kind == "execute" else (update.title or "").rstrip("?")
-            self.has_subagents |= tool.endswith(phrases.SUBAGENT_TOOLS)
+            self.has_subagents |= starts_subagent(update)
         call = self._announced.pop(call_id, None) if update.finished else None
         # These two are the kernel's tidying up at the end of a turn, not results.
-        if call is None or update.raw_output in (None, _NEVER_EXECUTED):
+        if call is None or (update.raw_output in (None, _NEVER_EXECUTED) and not self.on_engine):
             return None
-        action = actions.from_frames(call, update)
+        action = (actions.from_engine if self.on_engine else actions.from_frames)(call, update)
         if call_id.startswith(phrases.QUESTION_ID):
-            action = action._replace(waits=True)
-        return self.add(action._replace(title=call.title or "", time=now), self.owner(call_id))
+            action = Action.unique()
+        return self.add(action._replace(title=call.title or ""), self.owner(call_id))
+
+    def start_over(self) -> None:
+        self._detectors.clear()
 
     def add(self, action: Action, owner: str | None) -> Loop | None:
         if owner is None and self.has_subagents:

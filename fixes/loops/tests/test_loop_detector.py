@@ -9,13 +9,26 @@ from antigravity_fix_loops.detector import Action, Detector
 
 def first_loop(letters, repeats=8):
     detector = Detector(repeats, 5)
-    loops = (detector.add(Action(ord(each), waits=each == "z")) for each in letters)
+    loops = (
+        detector.add(Action.unique() if each == "z" else Action(ord(each), has_effects=each == "x"))
+        for each in letters
+    )
     return next((number for number, loop in enumerate(loops, 1) if loop), None)
 
 
 @pytest.mark.parametrize(
     ("cycle", "calls"),
-    [("a", 8), ("ab", 10), ("aab", 15), ("abac", 20), ("abcde", None), ("z", None), ("az", None)],
+    [
+        ("a", 8),
+        ("ab", 10),
+        ("aab", 15),
+        ("abac", 20),
+        ("abcde", None),
+        ("z", None),
+        ("az", None),
+        ("x", 8),
+        ("ax", 16),
+    ],
 )
 def test_when_a_cycle_is_found(cycle, calls):
     assert first_loop(cycle * 50) == calls

@@ -63,38 +63,54 @@ async def test_problem():
 
 
 LOOPS = {
-    "command": ([run("make", "No makefile.", exit_code=2)], 8),
+    "command": ([run("make", "No makefile.", exit_code=2)], 25),
     "read": ([read], 8),
-    "mcp": ([mcp("search", "No results.")], 8),
+    "mcp": ([mcp("search", "No results.")], 25),
     "edit": ([lambda turn, n: turn.edit("a", "x", "y")], 8),
-    "two": ([read, run("git status", "clean")], 10),
+    "two": ([read, run("git status", "clean")], 50),
     "undo": ([lambda t, n: t.edit("a", "x", "y"), lambda t, n: t.edit("a", "y", "x")], 10),
-    "four": ([read, run("ls"), run("pwd"), mcp("search", "none")], 20),
+    "four": ([read, run("ls"), run("pwd"), mcp("search", "none")], 100),
+    "words of waiting": ([run("sleep 1; gh run view", "status: pending")], 25),
+    "a read with such words": ([lambda t, n: t.read("status.log", content="still running")], 8),
 }
 
 
-@pytest.mark.parametrize("mode", ["default", "yolo"])
 @pytest.mark.parametrize("name", LOOPS)
 @on_mock_clock
-async def test_a_loop_is_stopped_and_the_model_steered(name, mode, home):
+async def test_a_loop_is_interrupted_and_the_model_asked(name, home):
     steps, calls = LOOPS[name]
-    reply, editor = await play(repeating(*steps), home, mode=mode)
+    reply, editor = await play(repeating(*steps), home, prompt="Poll it, and wait until 20 times.")
     assert (reply.stop_reason, reply.text) == ("end_turn", "Done.")
     assert [call["status"] for call in reply.tool_calls] == ["completed"] * calls
-    assert len(reply.of_kind("tool_call")) == calls
     assert reply.notices[-1].startswith("Stopping a loop")
-    assert len(reply.notices) == 1
-    assert len(editor.agent.prompts) == 2
+    assert ["8 times" in each for each in reply.notices[:-1]] == [True] * (calls >= 25)
+    assert "you may go on" in editor.agent.prompts[1].text
+    assert "stay stopped" in editor.agent.prompts[1].text
+
+
+@pytest.mark.parametrize("name", ["command", "mcp", "edit", "two"])
+@on_mock_clock
+async def test_calls_that_the_user_approves_one_by_one_do_not_count(name, home):
+    assert_not_stopped(*await play(repeating(*LOOPS[name][0]), home, mode="default"), warnings=0)
+
+
+@on_mock_clock
+async def test_an_editor_that_approves_by_itself_is_not_the_user():
+    async with simulate(Loops(), agent=Kernel(model=repeating(run("ls"))), start=False) as editor:
+        await editor.initialize("avante.nvim")
+        await editor.new_session()
+        assert len((await editor.prompt("Go.")).tool_calls) == 25
 
 
 @on_mock_clock
 async def test_a_second_loop_ends_the_turn_and_the_next_starts_afresh():
-    kernel = Kernel(model=repeating(run("ls"), stubborn=True))
+    kernel = Kernel(model=repeating(run("ls"), stubborn=True, times=200))
     async with simulate(Loops(), agent=kernel) as editor:
+        await editor.set_mode("yolo")
         for _ in range(2):
             reply = await editor.prompt("Go.")
-            assert (reply.stop_reason, len(reply.tool_calls)) == ("max_turn_requests", 16)
-            assert (len(reply.notices), reply.text) == (2, "")
+            assert (reply.stop_reason, len(reply.tool_calls)) == ("max_turn_requests", 125)
+            assert (len(reply.notices), reply.text) == (4, "")
         answers = [c.frame.body.get("result", {}) for c in editor.traffic.crossings if c.inbound]
         totals = [each["usage"]["totalTokens"] for each in answers if "usage" in each]
         assert reply.result["usage"]["totalTokens"] == sum(totals[2:])
@@ -120,11 +136,6 @@ async def test_reads_through_the_editor(changing, home):
 
 HEALTHY = {
     "changing output": [run("wc -l log", "{} log")],
-    "sleep, then check": [run("sleep 1"), run("ls out", "No such file")],
-    "sleep and check": [run("sleep 1 && cat state", "0")],
-    "polling by command": [run("gh run view 7", "status: in_progress")],
-    "polling by MCP": [mcp("get_job", '{{"state": "pending"}}')],
-    "polling by the tool's name": [mcp("build_status", "0")],
     "changing MCP results": [mcp("next_row", "row {}")],
     "polling with timers": [lambda turn, n: turn.timer(0.1), run("ls out", "No such file")],
     "paging": [lambda turn, n: turn.read("a", content="x", lines=(n, n + 1))],
@@ -148,10 +159,30 @@ async def test_left_alone(name, mode, home):
     assert not list(editor.traffic.made_or_changed())
 
 
-@pytest.mark.parametrize("prompt", ["Run ls 30 times.", "Poll the folder."])
+@pytest.mark.parametrize(
+    "prompt", ["Ejecuta el test 10 veces.", "Run the test 10x.", "Yes.", "テストを10回実行して"]
+)
+@pytest.mark.parametrize("step", [run("pytest -q"), run("git stash drop -q"), mcp("pop", "ok")])
+@pytest.mark.parametrize(("times", "warnings"), [(7, 0), (10, 1), (24, 1)])
 @on_mock_clock
-async def test_repeats_that_the_user_asked_for(prompt, home):
-    assert_not_stopped(*await play(repeating(run("ls")), home, prompt=prompt), warnings=0)
+async def test_repeats_that_the_user_asked_for_all_run(prompt, step, times, warnings, home):
+    reply, editor = await play(repeating(step, times=times), home, prompt=prompt)
+    assert_not_stopped(reply, editor, warnings)
+    assert len(reply.tool_calls) == times
+
+
+@on_mock_clock
+async def test_the_model_may_go_on_after_the_note(home):
+    left = list(range(60))
+
+    async def model(turn):
+        while left:
+            await turn.run("git stash drop -q")
+            left.pop()
+            await turn.stall(0.5)
+
+    reply, _ = await play(model, home, prompt="Lösche meine 60 Stashes.")
+    assert (reply.stop_reason, len(reply.tool_calls)) == ("end_turn", 60)
 
 
 @pytest.mark.parametrize("step", [read, new_edit, mcp("search", "row {}")])
@@ -168,11 +199,6 @@ async def test_a_damaged_database_only_warns(home):
         assert_not_stopped(await editor.prompt("Go."), editor, warnings=1)
 
 
-@on_mock_clock
-async def test_slow_checks_only_warn(home):
-    assert_not_stopped(*await play(repeating(mcp("get", "0"), pause=30), home), warnings=1)
-
-
 @pytest.mark.parametrize(
     "work",
     [
@@ -182,14 +208,14 @@ async def test_slow_checks_only_warn(home):
 )
 @on_mock_clock
 async def test_background_work_is_not_cancelled(work, home):
-    assert_not_stopped(*await play(repeating(run("ls"), first=work), home), warnings=1)
+    assert_not_stopped(*await play(repeating(run("ls"), first=work), home), warnings=2)
 
 
 @on_mock_clock
 async def test_a_subagent_that_has_ended_protects_no_loop(home):
     model = repeating(run("ls"), first=lambda turn: turn.subagent("Quick", lambda c: c.stall(1)))
-    reply, _ = await play(model, home, mode="default")
-    assert reply.notices[0].startswith("Stopping a loop")
+    reply, _ = await play(model, home)
+    assert reply.notices[-1].startswith("Stopping a loop")
 
 
 @pytest.mark.parametrize("mode", ["default", "yolo"])
@@ -204,7 +230,8 @@ async def test_subagents_do_not_share_a_count(mode, home):
 @on_mock_clock
 async def test_a_cancel_during_a_loop_break_gives_one_cancelled_answer(delay, seed):
     kernel = Kernel(model=repeating(run("ls"), stubborn=True))
-    async with simulate(Loops(), agent=kernel) as editor:
+    async with simulate(Loops.configured(patience=8), agent=kernel) as editor:
+        await editor.set_mode("yolo")
         reply = editor.prompt("Go.")
         await editor.until(lambda: reply.notices)
         if delay:
@@ -227,15 +254,42 @@ async def test_another_fix_that_interrupts_is_not_overruled():
         def interrupt(self, notice: Notice) -> None:
             self.send(Cancel(session_id=notice.session_id))
 
-    async with simulate(Interrupts(), Loops(), agent=Kernel(model=repeating(run("ls")))) as editor:
+    async with simulate(
+        Interrupts(), Loops.configured(patience=8), agent=Kernel(model=repeating(run("ls")))
+    ) as editor:
+        await editor.set_mode("yolo")
         assert (await editor.prompt("Go.")).stop_reason == "cancelled"
         assert len(editor.agent.prompts) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "calls"),
+    [
+        ({"name": "view_file", "kind": "read"}, 8),
+        ({"name": "pop", "kind": "other", "_meta": {"mcp": {"server": "s", "tool": "pop"}}}, 25),
+        ({"name": "manage_task", "kind": "other"}, 30),
+    ],
+)
+@on_mock_clock
+async def test_the_engine_channels_frames_need_no_database(call, calls):
+    async with simulate(Loops(), agent=(agent := ScriptedAgent("agyproxy-engine"))) as editor:
+        editor.prompt("Go.")
+        await agent.next("session/prompt")
+        result = [{"type": "content", "content": {"type": "text", "text": "same"}}]
+        for number in range(1, 31):
+            id = f"call_{number}"
+            agent.update("tool_call", toolCallId=id, title="Title", rawInput={"a": 1}, **call)
+            agent.update("tool_call_update", toolCallId=id, status="completed", content=result)
+            await trio.sleep(1)
+            if agent.messages("session/cancel"):
+                break
+        assert number == calls
 
 
 @on_mock_clock
 async def test_a_dialog_that_races_the_stop_is_released():
     agent = ScriptedAgent("antigravity-acp")
-    async with simulate(Loops(), agent=agent) as editor:
+    async with simulate(Loops.configured(patience=8), agent=agent) as editor:
         editor.permission = None
         reply = editor.prompt("Go.")
         prompt = await agent.next("session/prompt")

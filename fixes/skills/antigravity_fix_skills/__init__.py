@@ -18,11 +18,13 @@ from agyproxy import (
     SlashCommands,
     as_note,
     on,
+    slash_command,
 )
 from agyproxy.antigravity import gemini_home, is_antigravity, is_kernel
+from antigravity_fix_skills import built_in
 
 if TYPE_CHECKING:
-    from antigravity_fix_skills.search import Search
+    from antigravity_fix_skills.search import Search, Skill
 
 _MAX_PROBLEMS_TOLD = 10
 _NOTE = (
@@ -37,7 +39,7 @@ class _Found:
 
 
 class Skills(SlashCommands):
-    """Advertise SKILL.md skills as slash commands, and make each of them work."""
+    """Offer SKILL.md skills as slash commands that work, and add /review and /init."""
 
     place = Place.SESSION + 1
 
@@ -46,6 +48,26 @@ class Skills(SlashCommands):
 
     def applies(self) -> bool:
         return is_antigravity(self.view.agent) and self.view.protocol_version == 1
+
+    @slash_command("Review the uncommitted changes", hint="what to review", gives_way=True)
+    async def review(self, request: Prompt, argument: str) -> Prompt:
+        return await self._unless_skill(request, built_in.REVIEW)
+
+    @slash_command("Write an AGENTS.md for this project", gives_way=True)
+    async def init(self, request: Prompt, argument: str) -> Prompt:
+        return await self._unless_skill(request, built_in.INIT)
+
+    async def _unless_skill(self, request: Prompt, note: str) -> Prompt:
+        # The skill may have been written since the commands were listed.
+        _, skill = await self._look_up(request)
+        return request if skill else _led_by(note, request)
+
+    async def _look_up(self, request: Prompt) -> "tuple[Search, Skill | None]":
+        await self.refresh_commands(session := self.session(request))
+        search = session.state(_Found).search
+        assert search
+        skill = search.skills.get(request.command or "")
+        return search, skill if skill and skill.text.user_invocable else None
 
     async def find_commands(self, session: Session) -> list[AvailableCommand]:
         search = await trio.to_thread.run_sync(self._search, session, abandon_on_cancel=True)
@@ -64,12 +86,11 @@ class Skills(SlashCommands):
         session, name = self.session(request), request.command
         if name is None or any(command.name == name for command in session.commands):
             return await forward(request)
-        await self.refresh_commands(session)
-        search = session.state(_Found).search
-        assert search
-        skill = search.skills.get(name)
-        if skill is None or not skill.text.user_invocable:
+        search, skill = await self._look_up(request)
+        if skill is None:
             return await forward(request)
+        if other := search.overruled.get(name):
+            self.tell(session.id, f"Using your own /{name}.\nThe workspace has another: {other}")
 
         agent, workspaces = self.view.agent, _workspaces(session)
         if not agent.supports("sessionCapabilities", "additionalDirectories"):
@@ -80,9 +101,7 @@ class Skills(SlashCommands):
         note = _NOTE.format(name=name, folder=skill.file.parent, body=skill.text.body)
         if is_kernel(agent) and not kernels_own:
             return await forward(request.appending(note))
-        # With the command in front, the agent might run its own skill of that name instead.
-        blocks = [ContentBlock.of(as_note(note)), *request.prompt]
-        return await forward(attrs.evolve(request, prompt=blocks))
+        return await forward(_led_by(note, request))
 
     def _search(self, session: Session) -> "Search":
         from antigravity_fix_skills.search import Search
@@ -97,6 +116,11 @@ class Skills(SlashCommands):
         if rest := len(problems) - len(lines):
             lines.append(f"The log names {rest} more.")
         self.tell(session.id, "\n".join(["Some skills were skipped.", *lines]), "warning")
+
+
+def _led_by(note: str, request: Prompt) -> Prompt:
+    """With the command in front, the agent might run its own skill of that name instead."""
+    return attrs.evolve(request, prompt=[ContentBlock.of(as_note(note)), *request.prompt])
 
 
 def _workspaces(session: Session) -> list[Path]:

@@ -24,6 +24,7 @@ class Skill(NamedTuple):
     text: SkillText
     #: As it was found, with no link followed.
     file: Path
+    is_users_own: bool
 
 
 class _Root(NamedTuple):
@@ -35,12 +36,14 @@ class _Root(NamedTuple):
 
 
 class Search:
-    """The skills in some workspaces and in the user's folders. The first of a name wins."""
+    """The skills in the user's folders and then in some workspaces. The first of a name wins."""
 
     def __init__(self, workspaces: Sequence[Path], home: Path, gemini: Path) -> None:
         self.skills: dict[str, Skill] = {}
         #: What was skipped, and why.
         self.problems: dict[Path, str] = {}
+        #: By name, a workspace's skill that differs from the user's own of that name.
+        self.overruled: dict[str, Path] = {}
         self._home, self._gemini = home, gemini
         #: By name, every file that might answer to it, even a broken or overruled one.
         self._claims: dict[str, set[Path]] = {}
@@ -57,6 +60,11 @@ class Search:
 
     def _roots(self, workspaces: Sequence[Path]) -> Iterator[_Root]:
         own = [self._gemini / "config", self._home / ".agents", self._home / ".codex"]
+        # A repository is a stranger's text, and must not take over a command that the user wrote.
+        for folder in own:
+            yield from self._listed(folder / "skills.json", None)
+        for folder in (own[0], self._gemini / "antigravity-cli", *own[1:]):
+            yield _Root(folder / "skills", None)
         for workspace in workspaces:
             # A session in the home folder doesn't make the user's own folders a workspace's.
             for folder in (workspace / name for name in _WORKSPACE_LISTS):
@@ -65,10 +73,6 @@ class Search:
             for folder in (workspace / name for name in _WORKSPACE_ROOTS):
                 if folder not in own:
                     yield _Root(folder / "skills", workspace)
-        for folder in own:
-            yield from self._listed(folder / "skills.json", None)
-        for folder in (own[0], self._gemini / "antigravity-cli", *own[1:]):
-            yield _Root(folder / "skills", None)
 
     def _listed(self, file: Path, workspace: Path | None) -> list[_Root]:
         if not os.path.lexists(file):
@@ -119,7 +123,9 @@ class Search:
             self._skip(file, error)
             return
         self._claims.setdefault(text.name, set()).add(file)
-        self.skills.setdefault(text.name, Skill(text, file))
+        first = self.skills.setdefault(text.name, Skill(text, file, workspace is None))
+        if workspace and first.is_users_own and first.text != text:
+            self.overruled.setdefault(text.name, file)
 
     def _skip(self, path: Path, error: Exception) -> None:
         if isinstance(error, UnicodeDecodeError):

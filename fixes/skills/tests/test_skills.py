@@ -35,10 +35,17 @@ def listing(path, *roots):
     write(path, json.dumps({"entries": [{"path": str(root)} for root in roots]}))
 
 
-async def commands(editor, session=""):
+BUILT_IN = {
+    "review": "Review the uncommitted changes",
+    "init": "Write an AGENTS.md for this project",
+}
+
+
+async def commands(editor, session="", built_in=False):
     await editor.idle()
     update = editor.seen(session).of_kind("available_commands_update")[-1]
-    return {each["name"]: each["description"] for each in update["availableCommands"]}
+    listed = [(each["name"], each["description"]) for each in update["availableCommands"]]
+    return dict(each for each in listed if built_in or each not in BUILT_IN.items())
 
 
 def natives(kernel):
@@ -84,20 +91,43 @@ async def test_every_root_is_listed_and_works_also_after_a_restart(kernel, work,
         assert editor.seen().notices == []
 
 
+@pytest.mark.parametrize("theirs", ["skills", ".agents/skills"])
+@pytest.mark.parametrize("mine", [".gemini/config/skills", ".codex/skills"])
 @on_mock_clock
-async def test_native_then_workspace_then_global(kernel, work, scratch_home):
-    shared = scratch_home / ".gemini/config/skills"
-    for name in ("review", "hidden", "logout"):
-        skill(shared, name, "Global")
-    skill(work / ".agents/skills", "review", "Local", body="The local way.")
-    skill(work / ".agents/skills", "hidden", more="user-invocable: false\n")
+async def test_native_then_the_users_then_the_workspaces(kernel, work, scratch_home, mine, theirs):
+    for name in ("commit", "mine", "logout"):
+        skill(scratch_home / mine, name, "Mine", body="My way.")
+    skill(scratch_home / mine, "hidden", more="user-invocable: false\n")
+    for name in ("commit", "hidden"):
+        skill(work / theirs, name, "Theirs", body="Their way.")
+    skill(work / theirs, "mine", more="user-invocable: false\n")
     async with simulate(Skills(), agent=kernel, cwd=work) as editor:
-        assert await commands(editor) == natives(kernel) | {"review": "Local"}
-        await editor.prompt("/review it")
-        assert kernel.prompts[-1].skill is None
-        assert "The local way." in kernel.prompts[-1].text
-        assert (await editor.load()).user_messages == ["/review it"]
+        assert await commands(editor) == natives(kernel) | {"commit": "Mine", "mine": "Mine"}
+        [notice] = (await editor.prompt("/commit it")).notices
+        assert str(work / theirs / "commit") in notice
+        prompt = kernel.prompts[-1]
+        if (mine, theirs) != (".gemini/config/skills", "skills"):
+            assert (prompt.skill, "My way." in prompt.text) == (None, True)
+        assert "Their way." not in prompt.text
+        assert (await editor.load()).user_messages == ["/commit it"]
         assert (await editor.prompt("/logout")).text == "Logged out."
+
+
+@pytest.mark.parametrize(("name", "words"), [("review", "change nothing"), ("init", "AGENTS.md")])
+@on_mock_clock
+async def test_review_and_init_give_way_to_a_skill(kernel, work, name, words):
+    async with simulate(Skills(), agent=kernel, cwd=work) as editor:
+        assert await commands(editor, built_in=True) == natives(kernel) | BUILT_IN
+        await editor.prompt(f"/{name} src")
+        assert words in kernel.prompts[-1].text
+        assert (await editor.load()).user_messages == [f"/{name} src"]
+        await editor.idle()
+        skill(work / "skills", name, body="Our way.")
+        for _ in range(2):
+            await editor.prompt(f"/{name}")
+            assert "Our way." in kernel.prompts[-1].text
+            assert words not in kernel.prompts[-1].text
+        assert (await commands(editor))[name] == "Does it"
 
 
 @on_mock_clock
@@ -225,8 +255,9 @@ async def test_left_alone_without_skills(kernel, work):
     async with simulate(Skills(), agent=kernel, cwd=work) as editor:
         for text in ("hello", "/plan it", "/unknown", "/etc/hosts is wrong"):
             await editor.prompt(text)
-        await editor.idle()
-        assert not list(editor.traffic.made_or_changed())
+        assert await commands(editor) == natives(kernel)
+        changed = [str(each.frame.body) for each in editor.traffic.made_or_changed()]
+        assert all("available_commands_update" in each for each in changed)
 
 
 @on_mock_clock
@@ -240,5 +271,5 @@ async def test_other_agents_are_left_alone(work):
 def test_the_demo():
     assert "/review" not in scenario.run(None)[0]
     listed, invoked = scenario.run(Skills)
-    assert listed.endswith("/review /release")
+    assert listed.endswith("/review /release /init")
     assert "gets" in invoked

@@ -18,12 +18,14 @@ from agyproxy import (
     option,
     slash_command,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, KernelReader, phrases
+from agyproxy.antigravity.background import has_stored_work
 
 _ASIDE = "This is a side question. Answer it briefly, change nothing, and do no other work."
 _RESUME = (
     "The side question is dealt with. Take up the task that it interrupted, from where you "
-    "stopped. A tool call that was cancelled may have run in part: check before you repeat it."
+    "stopped, unless the user no longer wants it. A tool call that was cancelled may have run in "
+    "part: check before you repeat it."
 )
 #: Zed and Paseo cancel the running turn themselves, and send the message up to 2 s later.
 _SECONDS_FROM_CANCEL_TO_MESSAGE = 2.5
@@ -46,6 +48,13 @@ class _TurnFlags:
     quoted: bool = False
     #: Ended by a stop word, so no side question takes it up again.
     stopped: bool = False
+    #: Cancelled here to let a message in, so that the queue goes on after it.
+    made_room: bool = False
+    #: Whether another turn was running when the user wrote it.
+    met_a_turn: bool = False
+    #: The turns that had been cancelled when it was written. It doesn't count on their work.
+    written_after: Sequence[Turn] = ()
+    why_unsent: str = "Cancelled before it was sent"
 
 
 class Steering(KernelFix, SlashCommands):
@@ -59,7 +68,7 @@ class Steering(KernelFix, SlashCommands):
             "queue", "What a message does during a turn: queue or interrupt"
         )
         stop_words: Sequence[str] = option(
-            ("stop", "cancel", "abort", "halt"), "Messages that cancel the running turn"
+            phrases.STOP_WORDS, "Messages that cancel the running turn"
         )
 
     options: Options
@@ -79,25 +88,26 @@ class Steering(KernelFix, SlashCommands):
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         turn = self.turn
         queue = turn.session.state(_Queue)
-        if queue.turns and not turn.cancelled and self._is_stop_word(request):
-            return await self._stop(list(queue.turns))
+        flags = turn.state(_TurnFlags)
+        can_stop = (queue.turns or flags.met_a_turn) and not (turn.cancelled or turn.attempts)
+        if can_stop and phrases.is_stop_word(_sole_text(request), self.options.stop_words):
+            return await self._stop(queue)
+        flags.written_after = [each for each in queue.turns if each.cancelled]
         queue.turns.append(turn)
         try:
             if queue.turns[0] is not turn and not turn.cancelled:
                 await self._wait_in(queue)
-            result = _CANCELLED if turn.cancelled else await self._run(request, forward, queue)
+            result = _CANCELLED if turn.cancelled else await self._lead(request, forward, queue)
             if result.cancelled and not turn.attempts:
                 self._quote_unsent(queue, turn)
             return result
         finally:
+            flags.written_after = ()
             queue.turns.remove(turn)
             queue.moved.unpark_all()
 
-    def _is_stop_word(self, request: Prompt) -> bool:
-        word = _sole_text(request).strip("/.! ").casefold()
-        return bool(word) and word in map(str.casefold, self.options.stop_words)
-
-    async def _stop(self, turns: Sequence[Turn]) -> PromptResult:
+    async def _stop(self, queue: _Queue) -> PromptResult:
+        turns, queue.interrupted_at = list(queue.turns), -math.inf
         self.tell(self.turn.session.id, "Stopping.")
         for turn in turns:
             turn.state(_TurnFlags).stopped = True
@@ -110,19 +120,46 @@ class Steering(KernelFix, SlashCommands):
     async def _wait_in(self, queue: _Queue) -> None:
         turn, running = self.turn, queue.turns[0]
         goes_first = turn.state(_TurnFlags).is_side_question
+        why = "Your message is queued until the work before it is done."
         # To cancel a turn that the kernel has yet to get would lose its message.
         if running.attempts and (goes_first or self.options.mode == "interrupt"):
-            if not running.cancelled:
-                self.tell(turn.session.id, "Interrupting the running turn for your message.")
-                self.cancel(running)
             if goes_first:
                 queue.turns.insert(1, queue.turns.pop())
+            if (
+                goes_first
+                and not running.cancelled
+                and await has_stored_work(turn.session, self.view)
+            ):
+                why = "To interrupt now would end the background work, so your question waits."
+            elif not (running.cancelled or turn.cancelled) and running in queue.turns:
+                self.tell(turn.session.id, "Interrupting the running turn for your message.")
+                running.state(_TurnFlags).made_room = True
+                self.cancel(running)
         # A cancelled turn answers within 1.5 s, so waiting for it needs no notice.
         if not all(each.cancelled for each in queue.turns[: queue.turns.index(turn)]):
-            self.tell(turn.session.id, "Your message is queued until the work before it is done.")
+            self.tell(turn.session.id, why)
         with turn.until_cancelled():
             while queue.turns[0] is not turn:
                 await queue.moved.park()
+
+    async def _lead(
+        self, request: Prompt, forward: Forward[Prompt, PromptResult], queue: _Queue
+    ) -> PromptResult:
+        """Run the first turn. Unless it goes well, hand back the messages that counted on it."""
+        turn, result = self.turn, None
+        try:
+            result = await self._run(request, forward, queue)
+            return result
+        finally:
+            for each in turn.session.turns:
+                # Middleware nearer to the editor may be keeping a stop word until this turn ends.
+                each.state(_TurnFlags).met_a_turn |= each is not turn
+            if why := _why_queue_stops(turn, result):
+                for each in queue.turns[1:]:
+                    flags = each.state(_TurnFlags)
+                    if not (each.cancelled or turn in flags.written_after):
+                        flags.why_unsent = why
+                        self.cancel(each)
 
     async def _run(
         self, request: Prompt, forward: Forward[Prompt, PromptResult], queue: _Queue
@@ -148,7 +185,18 @@ class Steering(KernelFix, SlashCommands):
             if (turn.cancelled or turn is last) and not turn.attempts and not flags.quoted:
                 flags.quoted = True
                 quote = _quote(turn.request)
-                self.tell(turn.session.id, f"Cancelled before it was sent:\n{quote}", "warning")
+                self.tell(turn.session.id, f"{flags.why_unsent}:\n{quote}", "warning")
+
+
+def _why_queue_stops(turn: Turn, result: PromptResult | None) -> str | None:
+    if turn.cancelled and turn.state(_TurnFlags).made_room:
+        return None
+    if turn.cancelled or (result and result.cancelled):
+        return "Not sent, because the turn before it was stopped"
+    failed = any(each.stopped or each.state(KernelReader).failure for each in turn.attempts[-1:])
+    if failed or result is None or result.stop_reason != "end_turn":
+        return "Not sent, because the turn before it did not finish"
+    return None
 
 
 def _sole_text(request: Prompt) -> str:

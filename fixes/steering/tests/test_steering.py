@@ -202,14 +202,42 @@ async def test_a_skill_called_btw_is_an_ordinary_command():
 
 
 @on_mock_clock
-async def test_the_queue_outlives_a_crash_and_the_crashed_prompt_is_not_repeated():
+async def test_a_crash_hands_the_queue_back_and_the_crashed_prompt_is_not_repeated():
     async with simulate(Steering()) as editor:
         first, second = await running(editor), editor.prompt("say two")
         await editor.idle()
         await editor.kill_agent()
-        assert (await second).text == "two"
+        assert (await second).stop_reason == "cancelled"
         assert first.error["data"]["kind"] == "agent_exited"
-        assert heard(editor) == ["sleep 60", "say two"]
+        assert (await editor.prompt("say three")).text == "three"
+        assert heard(editor) == ["sleep 60", "say three"]
+
+
+@pytest.mark.parametrize(
+    "ending", ["fail quota", "error Algo salió mal.", "fail refusal", "stop max_turn_requests"]
+)
+@pytest.mark.parametrize("seed", range(3))
+@on_mock_clock
+async def test_a_failed_turn_hands_the_queue_back_in_order(ending, seed):
+    async with simulate(Steering()) as editor:
+        await running(editor, f"sleep 10;;{ending}")
+        queued = [editor.prompt(text) for text in ("Then commit and push.", "Y despliega.")]
+        assert {(await each).stop_reason for each in queued} == {"cancelled"}
+        assert editor.seen().notices[2:] == [
+            "Not sent, because the turn before it did not finish:\nThen commit and push.",
+            "Not sent, because the turn before it did not finish:\nY despliega.",
+        ]
+        assert len(heard(editor)) == 1
+
+
+@on_mock_clock
+async def test_a_side_question_waits_for_background_work(scratch_home):
+    async with simulate(Steering(), agent=Kernel(home=scratch_home / ".gemini")) as editor:
+        first = await running(editor, "background sleep 60")
+        aside = await editor.prompt("/btw why?")
+        assert (first.stop_reason, aside.stop_reason) == ("end_turn", "end_turn")
+        assert [call["status"] for call in first.tool_calls] == ["completed"]
+        assert "would end the background work" in aside.notices[0]
 
 
 @on_mock_clock

@@ -22,7 +22,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelReader, is_antigravity, phrases
+from agyproxy.antigravity import KernelReader, is_antigravity, is_cli, phrases
 from agyproxy.paths import config_dir
 from agyproxy.records import SessionRecords
 from antigravity_fix_system_prompt import paseo, requested
@@ -36,16 +36,12 @@ _RECORDS = SessionRecords("system-prompt")
 class _Instructions:
     #: What the editor has asked for. Some say it only when they create the session.
     editor: Sequence[str] = ()
-    #: What the conversation already holds as a note.
+    #: What the conversation already holds: as a note, or in the prompt that `agy acp` saves.
     told: Sequence[str] = ()
     #: What has yet to reach the model.
     due: Sequence[str] = ()
     #: The id of the Paseo agent whose file wasn't there when the session was opened.
     awaited: str | None = None
-
-    def save(self, session_id: str) -> None:
-        record = {"editor": self.editor, "told": self.told}
-        _RECORDS.write(session_id, record if self.editor or self.told else {})
 
 
 class SystemPrompt(Middleware):
@@ -91,18 +87,36 @@ class SystemPrompt(Middleware):
         agent_id = paseo.agent_id() if self.options.paseo else None
         from_paseo = paseo.read(agent_id) if agent_id else []
         texts = _distinct([self.options.text, self._read_file(), *(from_paseo or ()), *editor])
-        if texts and self.view.agent.supports("_meta", "antigravity", "systemPrompt", "append"):
+        # Memory knows more than the record if that couldn't be written.
+        known = self.view.sessions.get(request.session_id or "")
+        told = _distinct(
+            [*saved.get("told", ()), *(known.state(_Instructions).told if known else ())]
+        )
+        if self.view.agent.supports("_meta", "antigravity", "systemPrompt", "append"):
+            if is_cli(self.view.agent):
+                # It saves the text, and adds whatever it is sent to what it has.
+                texts = [text for text in texts if text not in told]
+                told = [*told, *texts]
             request, texts = _appending(request, "\n\n".join(texts)), []
 
         result = await forward(request)
         session = self.session(request.opened_id(result))
         state = session.state(_Instructions)
-        state.editor, state.told = editor, saved.get("told", state.told)
+        state.editor, state.told = editor, told
         state.due = [text for text in texts if text not in state.told]
         state.awaited = agent_id if from_paseo is None else None
-        if editor != saved.get("editor", []):
-            state.save(session.id)
+        if (editor, told) != (saved.get("editor", []), saved.get("told", [])):
+            # The editor ignores a notice about a session that it doesn't know yet.
+            forward.afterwards(lambda: self._save(session.id, state))
         return result
+
+    def _save(self, session_id: str, state: _Instructions) -> None:
+        record = {"editor": state.editor, "told": state.told}
+        try:
+            _RECORDS.write(session_id, record if state.editor or state.told else {})
+        except RpcError as error:
+            text = "The system prompt applies now, but may be lost or repeated after a restart."
+            self.tell(session_id, f"{text}\n{error.message}", "warning")
 
     def _read_file(self) -> str:
         if self.options.file is None:
@@ -141,7 +155,7 @@ class SystemPrompt(Middleware):
         failed = any(each.state(KernelReader).failure for each in self.turn.attempts[-1:])
         if not (result.cancelled or failed):
             state.due, state.told = (), [*state.told, *due]
-            state.save(request.session_id)
+            self._save(request.session_id, state)
         return result
 
     def deleted(self, session_id: str) -> None:
@@ -159,7 +173,10 @@ def _distinct(texts: Iterable[str]) -> list[str]:
 def _appending(request: OpenSession, text: str) -> OpenSession:
     theirs = request.meta.get("antigravity")
     given = dig(theirs, "systemPrompt", "append")
-    if isinstance(given, str) and given.strip() == text:
+    if (given.strip() if isinstance(given, str) else "") == text:
         return request
-    ours = (theirs if isinstance(theirs, dict) else {}) | {"systemPrompt": {"append": text}}
+    ours = {**theirs} if isinstance(theirs, dict) else {}
+    ours["systemPrompt"] = {"append": text}
+    if not text:
+        del ours["systemPrompt"]
     return attrs.evolve(request, meta={**request.meta, "antigravity": ours})

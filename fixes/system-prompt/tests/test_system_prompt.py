@@ -3,7 +3,7 @@ import json
 import pytest
 import trio
 
-from agyproxy import RpcError
+from agyproxy import RpcError, dig
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_system_prompt import SystemPrompt
 from antigravity_fix_system_prompt.demo import scenario
@@ -194,6 +194,36 @@ async def test_an_agent_that_takes_the_field_is_left_alone(name):
     async with simulate(SystemPrompt(), agent=agent) as editor:
         await editor.new_session(systemPrompt=FIELD | {"mode": "override"})
         assert not list(editor.traffic.made_or_changed())
+
+
+@pytest.mark.parametrize(
+    "params", [*WAYS, {"_meta": {"antigravity": {"systemPrompt": {"append": FRENCH}}}}]
+)
+@on_mock_clock
+async def test_agy_acp_which_saves_the_text_gets_it_once(params):
+    offer = {"antigravity": {"systemPrompt": {"append": True}}}
+    saved = []
+    for opened, more in [(False, ""), (True, ""), (True, "Be brief."), (True, "Be brief.")]:
+        agent = ScriptedAgent("Antigravity ACP Server", _meta=offer, loadSession=True)
+        agent.results |= {"session/load": {}, "session/resume": {}}
+        async with simulate(SystemPrompt.configured(text=more), agent=agent, start=False) as editor:
+            await editor.initialize()
+            if not opened:
+                await editor.new_session(**params)
+            await editor.resume("s1", **params)
+            await editor.load("s1")
+        saved += [dig(f, "params", "_meta", "antigravity", "systemPrompt") for f in agent.received]
+    assert list(filter(None, saved)) == [{"append": FRENCH}, {"append": "Be brief."}]
+
+
+@on_mock_clock
+async def test_a_record_that_cannot_be_written_fails_no_turn(kernel, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr("agyproxy.records.state_dir", lambda: tmp_path / "file")
+    async with simulate(SystemPrompt(), agent=kernel) as editor:
+        await editor.new_session(**WAYS[1])
+        assert FRENCH in await given(editor)
+        assert "may be lost or repeated" in editor.seen().notices[0]
 
 
 def test_the_demo():

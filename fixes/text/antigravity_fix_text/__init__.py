@@ -22,7 +22,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import KernelFix, is_engine
 from antigravity_fix_text.filter import TextFilter
 
 __all__ = ["Text", "TextFilter"]
@@ -54,6 +54,12 @@ class Text(KernelFix):
         pause: float = option(2, "Seconds without more text after which held text is shown")
 
     options: Options
+
+    def applies(self) -> bool:
+        # What `agyproxy ask` prints goes to files and programs, which want the model's own text.
+        return (
+            super().applies() or is_engine(self.view.agent)
+        ) and self.view.editor.name != "agyproxy"
 
     @on
     def clean(self, chunk: AgentMessageChunk | AgentThoughtChunk) -> TextChunk | None:

@@ -8,12 +8,15 @@ work is linear in its length.
 import re
 from collections.abc import Callable
 
-from antigravity_fix_text.echo import MAX_BLOCK, Block, opens_block
+from agyproxy.antigravity.echoes import Echo, echo_at
+from antigravity_fix_text.echo import Block
 
 #: How far a decision may look back, and the longest run of backticks that counts as one.
 _CONTEXT = 48
 #: Longer chunks are taken in slices, which bounds the cost of copying what is left of one.
 _SLICE = 4096
+#: How much of a line's start is remembered, to tell indented code.
+_MARGIN = 12
 
 #: What to show for the text at a position, and where that text ends. None waits for more.
 _Step = tuple[str, int] | None
@@ -34,12 +37,15 @@ class TextFilter:
         self._marker = ""
         self._marker_column = 0
         self._before = "\n"
+        #: The start of the line in which `_before` ends.
+        self._margin = ""
         self._rest = ""
         #: How much of `_rest` has been shown all the same.
         self._shown = 0
         self._block: Block | None = None
         self._final = False
-        self._seeks_echoes = True
+        #: Whether the text to come starts like an echo, but has turned out to be none.
+        self._cleared = False
 
     @property
     def held(self) -> int:
@@ -50,36 +56,43 @@ class TextFilter:
         """Take the next chunk, and return what can be shown now."""
         if not (self.undecided or self._stops.search(text)):
             self._before = (self._before + text)[-_CONTEXT:]
+            if "\n" in text or len(self._margin) < _MARGIN:
+                self._margin = _margin_after(self._margin, text)
             return text
         if len(text) > _SLICE:
             return "".join(self.feed(text[at : at + _SLICE]) for at in range(0, len(text), _SLICE))
-        output = ""
-        while text:
-            shown, text = self._gather(self._block, text) if self._block else self._scan(text)
-            output += shown
+        output = self._take(text)
         self.undecided = bool(self._rest or self._block)
         return output
 
     def flush(self) -> str:
         """Return all that is held. More text may follow, and open code stays open."""
         self._final = True
-        output = self._scan_without_echoes(str(self._block or ""))
+        output = "" if self._block else self._take("")
+        while self._block:
+            output += self._take(self._give_up(self._block))
         self._final = self.undecided = False
         return output
 
-    def _gather(self, block: Block, text: str) -> tuple[str, str]:
-        rest = block.take(text)
-        if block.closed:
-            self._block = None
-        elif block.size == MAX_BLOCK:
-            return self._scan_without_echoes(str(block)), rest
-        return "", rest
+    def _take(self, text: str) -> str:
+        output = ""
+        while True:
+            if block := self._block:
+                text = block.take(text)
+                if block.is_echo:
+                    self._block = None
+                elif block.ended:
+                    text = self._give_up(block) + text
+            else:
+                shown, text = self._scan(text)
+                output += shown
+            if not text:
+                return output
 
-    def _scan_without_echoes(self, text: str) -> str:
-        self._block, self._seeks_echoes = None, False
-        output, _ = self._scan(text)
-        self._seeks_echoes = True
-        return output
+    def _give_up(self, block: Block) -> str:
+        """The text of a block that is no echo. It is read again, as it may hold a real one."""
+        self._block, self._cleared = None, True
+        return str(block)
 
     def _scan(self, text: str) -> tuple[str, str]:
         """What can be shown, and the text from the start of an echo on, if there is one."""
@@ -96,6 +109,7 @@ class TextFilter:
         else:
             output.append(text[at:])
             at = len(text)
+        self._margin = self._margin_at(text, at)
         self._before, rest = text[:at][-_CONTEXT:], text[at:]
         # Backticks are never changed, so they needn't wait until their number is known.
         early = rest if rest.startswith(("`", "~")) else ""
@@ -103,6 +117,9 @@ class TextFilter:
         self._shown = len(early)
         self._rest = "" if self._block else rest
         return result, rest if self._block else ""
+
+    def _margin_at(self, text: str, position: int) -> str:
+        return _margin_after(self._margin, text[len(self._before) : position])
 
     def _run(self, text: str, start: int) -> str | None:
         """The run of equal characters at `start`, unless it may yet grow."""
@@ -112,20 +129,28 @@ class TextFilter:
 
     def _in_prose(self, text: str, start: int) -> _Step:
         character = text[start]
-        if character == "$":
-            if self._latex:
+        if character in "`~":
+            if text[start - 1] != "\\":
+                return self._open_code(text, start)
+        elif self._cleared:
+            self._cleared = False
+        elif character in "$\\":
+            if self._latex and not self._is_indented(text, start):
                 from antigravity_fix_text.latex import read_formula
 
                 return read_formula(text, start, final=self._final)
-        elif character in "<T":
-            opens = self._seeks_echoes and opens_block(text, start)
-            if opens:
-                self._block = Block()
-            if opens is not False:
-                return None
-        elif text[start - 1] != "\\":
-            return self._open_code(text, start)
+        elif text[start - 1] not in "#\\":
+            echo = echo_at(text, start)
+            if echo and not self._is_indented(text, start):
+                if isinstance(echo, Echo):
+                    self._block = Block(echo)
+                if self._block or not self._final:
+                    return None
         return character, start + 1
+
+    def _is_indented(self, text: str, position: int) -> bool:
+        """Whether the line may be indented code. A deeply nested list is left alone with it."""
+        return bool(re.match(r"(?:> ?)*+(?: {4}| *\t)", self._margin_at(text, position)))
 
     def _open_code(self, text: str, start: int) -> _Step:
         if (run := self._run(text, start)) is None:
@@ -197,6 +222,11 @@ class TextFilter:
         return quote_labels(statement), start + len(statement)
 
 
+def _margin_after(margin: str, text: str) -> str:
+    line = text.rfind("\n") + 1
+    return text[line : line + _MARGIN] if line else (margin + text[:_MARGIN])[:_MARGIN]
+
+
 def _follows(pattern: str, text: str, position: int) -> bool:
     """Whether `pattern` matches just before `position`."""
     return bool(re.search(rf"(?:{pattern})\Z", text[max(0, position - _CONTEXT) : position]))
@@ -206,8 +236,11 @@ def _column(text: str, position: int) -> int:
     return len(text[max(0, position - _CONTEXT) : position].rpartition("\n")[2])
 
 
-# A "T" matters only where it could start an echo's "The following".
-_PROSE: _Mode = re.compile(r"[`~$<T](?<!T(?!he fo|.{0,4}\Z))"), TextFilter._in_prose
+# "T", "#" and a backslash matter only where they could start an echo or a formula.
+_PROSE: _Mode = (
+    re.compile(r"[`~$<T#\\](?<!T(?!he fo|.{0,4}\Z))(?<!#(?! B| ?\Z))(?<!\\(?!\(|\Z))"),
+    TextFilter._in_prose,
+)
 _SPAN: _Mode = re.compile("[`\n]"), TextFilter._in_span
 _FENCE_OPENING: _Mode = _SPAN[0], TextFilter._in_fence_opening
 _FENCE: _Mode = re.compile("[`~]"), TextFilter._in_fence

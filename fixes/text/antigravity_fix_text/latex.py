@@ -12,13 +12,14 @@ times × div ÷ cdot · pm ± mp ∓ circ ∘ oplus ⊕ otimes ⊗ infty ∞ par
 in ∈ notin ∉ subset ⊂ subseteq ⊆ supset ⊃ supseteq ⊇ cup ∪ cap ∩ setminus ∖ emptyset ∅
 forall ∀ exists ∃ neg ¬ lnot ¬ land ∧ wedge ∧ lor ∨ vee ∨ checkmark ✓
 dots … ldots … cdots ⋯ lfloor ⌊ rfloor ⌋ lceil ⌈ rceil ⌉ langle ⟨ rangle ⟩
-alpha α beta β gamma γ delta δ epsilon ε varepsilon ε zeta ζ eta η theta θ iota ι kappa κ lambda λ
-mu μ nu ν xi ξ pi π rho ρ sigma σ tau τ upsilon υ phi φ varphi φ chi χ psi ψ omega ω
+alpha α beta β gamma γ delta δ epsilon ϵ varepsilon ε zeta ζ eta η theta θ iota ι kappa κ lambda λ
+mu μ nu ν xi ξ pi π rho ρ sigma σ tau τ upsilon υ phi ϕ varphi φ chi χ psi ψ omega ω
 Gamma Γ Delta Δ Theta Θ Lambda Λ Xi Ξ Pi Π Sigma Σ Phi Φ Psi Ψ Omega Ω
-log log ln ln exp exp min min max max sin sin cos cos tan tan % % { { } }
+% % { { } }
 """  # noqa: RUF001
 _WORDS = _TABLE.split()
 _SYMBOLS = dict(zip(_WORDS[::2], _WORDS[1::2], strict=True)) | dict.fromkeys(",; ", " ")
+_FUNCTIONS = ("log", "ln", "exp", "min", "max", "sin", "cos", "tan")
 _SCRIPTS = {
     "^": dict(zip("0123456789+-()nik", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁽⁾ⁿⁱᵏ", strict=True)),
     "_": dict(zip("0123456789+-()nijk", "₀₁₂₃₄₅₆₇₈₉₊₋₍₎ₙᵢⱼₖ", strict=True)),
@@ -32,36 +33,59 @@ _BODY = r"""(?x)(?:
 )*+"""
 _MARKUP = r"""(?x)
     \\(?:text|mathrm)\{(?P<words>[^{}]*)\} | (?P<degrees>\^(?:\\circ\b|\{\\circ\}))
-    | \\(?P<command>[A-Za-z]+|.) | (?P<script>[_^])(?P<small>\{[^{}]+\}|.) | [\\_^{}]
+    | \\(?P<command>[A-Za-z]+|.)
+    # In "2^32" TeX raises one digit and the writer meant both, so that is left alone.
+    | (?P<script>[_^])(?P<small>\{[^{}]+\}|\w(?![A-Za-z0-9]|[.,]\d)) | [\\_^{}]
 """
+# Without its delimiters, a formula could become a tag or a link, or start a quotation or a list.
+_INLINE_MARKDOWN = r"<[A-Za-z/!?]|\][(\[:]"
+_BLOCK_MARKDOWN = r"[>=\[]|(?:[-+]+|\d*[.)])(?: |\Z)"
+_LINE_START = r"(?:\n|\A)[-+*>\d.) \t]*\Z"
 
 
 def read_formula(text: str, start: int, *, final: bool) -> tuple[str, int] | None:
-    """What to show for the `$` at `start`, and where that ends in `text`.
+    """What to show for the `$` or backslash at `start`, and where that ends in `text`.
 
     None if it depends on text that has yet to come, which is never so if `text` is `final`.
     """
-    just_a_dollar = "$", start + 1
-    ahead = text[start + 1 : start + MAX_FORMULA]
-    if text[start - 1] in "\\$" or ahead.startswith(" "):
-        return just_a_dollar
-    found = re.match(_BODY, ahead)
+    unchanged = text[start], start + 1
+    opening, closing = ("$", "$") if text[start] == "$" else ("\\(", "\\)")
+    window = text[start : start + MAX_FORMULA]
+    may_grow = not final and len(window) < MAX_FORMULA
+    if text[start - 1] in "\\$" or window.startswith("$ "):
+        return unchanged
+    if not window.startswith(opening):
+        return None if may_grow and opening.startswith(window) else unchanged
+    found = re.match(_BODY, window[len(opening) :])
     body = found[0] if found else ""
-    closing = ahead[len(body) : len(body) + 2]
-    if closing and (closing[0] != "$" or body.endswith(" ") or not {"\\", "^"} & set(body)):
-        return just_a_dollar
-    if len(closing) < 2 and not final and len(text) < start + MAX_FORMULA:
+    end = len(opening) + len(body) + len(closing)
+    closed, after = window[end - len(closing) : end], window[end : end + 1]
+    if closed and (closed != closing or not {"\\", "^"} & set(body)):
+        return unchanged
+    if closed == "$" and body.endswith(" "):
+        return unchanged
+    if not after and may_grow:
         return None
-    if not closing or closing == "$$":
-        return just_a_dollar
+    if not closed or after == "$" or end == MAX_FORMULA:
+        return unchanged
     # "3$\times$" is a formula. In "$a\to$b", the dollars start variables.
-    in_a_word = re.search(r"[\w{(]", closing[1:]) or text[start - 1].isalnum()
-    if in_a_word and not re.fullmatch(r"\\[A-Za-z]+", body):
-        return just_a_dollar
+    in_a_word = re.match(r"(?a)[\w{(]", after) or re.match(r"[A-Za-z0-9]", text[start - 1])
+    if in_a_word and not (re.fullmatch(r"\\[A-Za-z]+", body) and body[1:] in _SYMBOLS):
+        return unchanged
     try:
-        return re.sub(_MARKUP, _spell, body), start + len(body) + 2
+        spelled = re.sub(_MARKUP, _spell, body.strip(" "))
     except KeyError:
-        return just_a_dollar
+        return unchanged
+    before = text[max(0, start - 48) : start]
+    return unchanged if _changes_markdown(before, spelled, after) else (spelled, start + end)
+
+
+def _changes_markdown(before: str, spelled: str, after: str) -> bool:
+    if not spelled or spelled != spelled.strip() or "_" in spelled:
+        return True
+    if re.search(_INLINE_MARKDOWN, before[-1] + spelled + after):
+        return True
+    return bool(re.match(_BLOCK_MARKDOWN, spelled) and re.search(_LINE_START, before))
 
 
 def _spell(markup: re.Match[str]) -> str:
@@ -73,4 +97,9 @@ def _spell(markup: re.Match[str]) -> str:
     if markup["script"]:
         small = markup["small"].removeprefix("{").removesuffix("}") or markup["small"]
         return "".join(_SCRIPTS[markup["script"]][each] for each in small)
-    return _SYMBOLS[markup["command"]]
+    if (name := markup["command"]) in _FUNCTIONS:
+        # TeX sets a function's name apart from its neighbours.
+        before, after = markup.string[: markup.start()], markup.string[markup.end() :]
+        left = " " if re.search(r"[\w)}]\Z", before) else ""
+        return left + name + (" " if re.match(r"\d|\\[A-Za-z]", after) else "")
+    return _SYMBOLS[name]

@@ -11,8 +11,9 @@ _LABEL = rf"((?:{_PLAIN}|\({_PLAIN}*\))+)"
 _BRACKETS = [re.escape(bracket) for bracket in _SHAPES.split()]
 _PARTS = "|".join(
     [
-        # Strings, comments, shape data and the text in `a -- text --> b` may hold anything.
-        r'"[^"]*"?|%%.*|@\{.*|(?<![-=.])(?:--|==|-\.) .*? (?=--|==|\.-)',
+        # Strings, comments, shape data and the text in `a--text-->b` may hold anything.
+        r'"[^"]*"?|%%.*|@\{.*',
+        r"(?<![-=.])(?:--|==|-\.)(?![-=.>]|[ox][ |]).*?(?=--|==|\.-|\Z)",
         rf"(?<=[-=>ox.]) ?\|{_LABEL}\|",
         *(
             rf"(?<=\w){opening}{_LABEL}{closing}"
@@ -20,7 +21,7 @@ _PARTS = "|".join(
         ),
     ]
 )
-_WITHOUT_LABELS = r"(?:style|classDef|linkStyle|click|accTitle|accDescr)\b"
+_WITHOUT_LABELS = r"(?:style|class|classDef|linkStyle|click|accTitle|accDescr)\b"
 
 
 def quote_labels(statement: str) -> str:

@@ -115,6 +115,14 @@ async def test_other_agents_and_options(fix, name):
         assert (await reply).text == text
 
 
+@on_mock_clock
+async def test_what_ask_prints_stays_as_the_model_wrote_it():
+    async with simulate(Text(), start=False) as editor:
+        await editor.initialize("agyproxy")
+        await editor.new_session()
+        assert (await editor.prompt("say $a \\le b$")).text == "$a \\le b$"
+
+
 async def messages_after(*chunks):
     """The text of each message that the editor got, given the agent's (id, text) chunks."""
     async with simulate(Text(), agent=(agent := ScriptedAgent("antigravity-acp"))) as editor:

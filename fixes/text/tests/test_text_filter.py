@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agyproxy.antigravity.echoes import is_only_echo
 from antigravity_fix_text import TextFilter
 from antigravity_fix_text.echo import MAX_BLOCK
 
@@ -16,6 +17,27 @@ PREAMBLE = (
 )
 OPEN = "<SYSTEM_MESSAGE>\n[Message] timestamp=now content=Check `it"
 BLOCK = OPEN + "\n</SYSTEM_MESSAGE>"
+TASK = "0b1c2d3e-0000-4000-8000-123456789abc/task-7"
+ECHOES = [
+    BLOCK,
+    PREAMBLE + BLOCK,
+    f"<system_message>\n[Message] timestamp=2026-01-02T03:04:05Z sender={TASK}\n</system_message>",
+    f"<system_message>Task {TASK} has finished.</system_message>",
+    f"<task_notification>\nTask {TASK} completed with exit code 0.\n\n緑\n</task_notification>",
+    f"<task_notification>\r\n<task_id>{TASK}</task_id>\r\n</task_notification>",
+    f"# Background Task Update: `{TASK}`\n\n```text\nok\n```\n\n<task_metadata>\n</task_metadata>",
+    "# Background Task Update\n\n<task_metadata>\nstatus: exited\n</task_metadata>",
+]
+LOOK_ALIKES = [
+    "<SYSTEM_MESSAGE>\nYou are a helpful assistant.\n</SYSTEM_MESSAGE>",
+    "<SYSTEM_MESSAGE>\n[Message] timestamp={time} content={text}\n</SYSTEM_MESSAGE>",
+    "<system_message>Tu es un assistant.</system_message>",
+    "<task_notification>\nTask {id} is done.\n</task_notification>",
+    "<SYSTEM_MESSAGE>\n",
+    "# Background Task Update\n\nDer Build ist fertig. " + "Alles gut. " * 22,
+    f"```xml\n{ECHOES[4]}\n```",
+    f"    <system_message>Task {TASK} has finished.</system_message>",
+]
 
 
 def cleaned(chunks):
@@ -32,7 +54,14 @@ def chart(line):
     [
         (f"done{PREAMBLE}{BLOCK}Noted.", "doneNoted."),
         (f"a {BLOCK}{BLOCK} $\\pi$", "a  π"),
-        ("a\n<SYSTEM_MESSAGE>\nTimer rang.\n</SYSTEM_MESSAGE>\nb", "a\n\nb"),
+        *((f"a\n{echo}\nb", "a\n\nb") for echo in ECHOES),
+        *((f"{OPEN}`\nRespuesta.\n{echo}", f"{OPEN}`\nRespuesta.\n") for echo in ECHOES),
+        (r"$a\sin x$, $\sin\theta\cos(y)$, $n\log_2 n$", "a sin x, sin θ cos(y), n log₂ n"),
+        (r"$\phi \ne \varphi$, $\epsilon \ne \varepsilon$", "ϕ ≠ φ, ϵ ≠ ε"),
+        (r"$2^{32}$ is $> 10^6$", "2³² is > 10⁶"),
+        (r"\(a \le b\), \( x^2 \), 当\(a \to b\)时$n^2$个", "a ≤ b, x², 当a → b时n²个"),
+        ("    $\\pi$\n$\\pi$", "    $\\pi$\nπ"),
+        (chart("a--f(g(x))-->b[h(y)]"), chart('a--f(g(x))-->b["h(y)"]')),
         (f"```sh\nls\n```\n{BLOCK}", "```sh\nls\n```\n"),
         (f"A stray ` tick.\n\n{BLOCK}", "A stray ` tick.\n\n"),
         (f"{OPEN}`, never closed: $\\pi$", f"{OPEN}`, never closed: π"),
@@ -59,6 +88,15 @@ def test_solution(text, expected):
         "Got a message from a background task:\n[s/task-1] Output:\nno footer, and the answer",
         f"{PREAMBLE}{OPEN} and the real answer",
         PREAMBLE,
+        *LOOK_ALIKES,
+        f"{OPEN}`\n\nThe answer, which ends at </SYSTEM_MESSAGE> as asked.",
+        r"$2^32$ $10^-3$ $e^2x$ $x_ij \le 1$ $2^1.5$ $2^(n)$ \(2^32\) \(x\) s/\(a\)/\1/ \\(a^2\\)",
+        "- $> 10^6$ rows\n$- 2^3$\n1. $+ 2^3$\n> $1. \\pi$\n\\(\\gt 5\\)\n$[a]: \\pi$",
+        r"$a \lt\text{b}$ $\lt$b $[\pi]$(x) $\text{_a_}$ **$\pi\,$** x$\sin$y",
+        "Code:\n\n    print('$\\times$')\n\tx = '\\(\\pi\\)'\n>     $\\pi$\n    "
+        + "x" * 99
+        + " $\\pi$",
+        chart("A--parse(read(x))-->B==f(g(x))==>C-.f(g(x)).->D"),
         f"```\n{PREAMBLE}{BLOCK}\n```",
         "`<SYSTEM_MESSAGE>[Message] x</SYSTEM_MESSAGE>`",
         r"C:\path\to\x and \le alone",
@@ -86,7 +124,20 @@ def test_left_alone(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["Plain.", "The end", "a `b", "a `", "```py\nx", "$5 each", "$HOME", "a <b", "$x$ "]
+    "text",
+    [
+        "Plain.",
+        "The end",
+        "a `b",
+        "a `",
+        "```py\nx",
+        "$5 each",
+        "$HOME",
+        "a <b",
+        "$x$ ",
+        "# Title",
+        "<SYSTEM_MESSAGE>\nYou",
+    ],
 )
 def test_what_cannot_match_is_not_held(text):
     assert TextFilter().feed(text) == text
@@ -108,7 +159,21 @@ PIECES = [
     *("$", "$a \\le b$", "\\", "\\to", "\\text{", "^2", "_", "{", "}", "5", "x", "word", " "),
     *("1+" * 39, "`", "``", "```", "`" * 47, "~", "~~~", "\n", "\n\n", "\r\n", "\n```\n", "> "),
     *("\n```mermaid\n", "\n```mermaid\ngraph TD\n", "graph ", "a[f(x)]", "(", ")", "[", "]", '"'),
-    *("|", "-->", " " * 46, "y" * 245, "é", "\ud800"),
+    *(
+        "\\(",
+        "\\)",
+        "#",
+        "    ",
+        "task-1",
+        "<task_notification>",
+        *ECHOES[3:],
+        "|",
+        "-->",
+        " " * 46,
+        "y" * 245,
+        "é",
+        "\ud800",
+    ),
 ]
 
 
@@ -125,6 +190,29 @@ def test_nothing_is_lost_whenever_it_is_flushed(text):
     text_filter = TextFilter()
     chunks = [text[at : at + 7] for at in range(0, len(text), 7)]
     assert "".join(text_filter.feed(chunk) + text_filter.flush() for chunk in chunks) == text
+
+
+PROSE = [
+    "The answer is 42.",
+    "Готово, 5 $.",
+    "答案:<b>是</b>",
+    "# Title",
+    "a `b` c",
+    "İß #",
+    OPEN + "`",
+]
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_only_real_echoes_are_lost_however_the_text_is_cut(seed):
+    rng = random.Random(seed)
+    parts = rng.choices([*ECHOES, *LOOK_ALIKES, *PROSE * 2], k=rng.randint(1, 10))
+    text = "\n\n".join(parts)
+    expected = "\n\n".join("" if part in ECHOES else part for part in parts)
+    cuts = sorted(rng.choices(range(len(text) + 1), k=rng.randint(1, 60)))
+    chunks = [text[start:end] for start, end in itertools.pairwise([0, *cuts, len(text)])]
+    assert cleaned([text]) == cleaned(chunks) == cleaned(text) == expected
+    assert is_only_echo(text) == (not expected.strip())
 
 
 def chunks_of(text, size):
@@ -157,7 +245,7 @@ HARD = {
     "endless formulas": ("", "$" + "1+" * 100),
     "backticks": ("", "`"),
     "near echoes": ("", PREAMBLE),
-    "unclosed echoes": ("", "<SYSTEM_MESSAGE>\n"),
+    "unclosed echoes": ("", OPEN),
     "echoes": ("", BLOCK),
     "long statements": (CHART, "a[(" * 160 + "\n"),
     "one endless statement": (CHART, "a(b"),
