@@ -151,5 +151,7 @@ class _LogLines(Middleware):
 
     def stderr(self, line: str) -> str:
         if not _ROUTINE.match(line):
-            self._recorder._note("logged", line=self._recorder._masker.log_line(line))
+            masker = self._recorder._masker
+            # `log_line` alone would leave a sign-in link, for the user to open.
+            self._recorder._note("logged", line=masker.text(masker.log_line(line)))
         return line

@@ -499,10 +499,11 @@ def test_100_000_messages_in_proportionate_memory(browser, tmp_path):
 
     path = written(tmp_path / "large.jsonl", events())
     peak = subprocess.check_output([sys.executable, "-c", PEAK, "inspect", path]).split()[-1]
+    print(f"{int(peak) // 1024} MiB for {path.stat().st_size:,} bytes")
     assert int(peak) * 1024 < 60e6 + 2 * path.stat().st_size
     browser.open(path.with_suffix(".html"))
-    browser.enter("search", "xx PIECE 543.21 ")
-    assert browser.in_view("mark") == ["xx piece 543.21"]
+    browser.enter("search", "xxPIECE 543.21")
+    assert browser.in_view("mark") == ["xxpiece 543.21"]
     browser.enter("search", "")
     browser.click("button", "Frames")
     browser.press("End")
