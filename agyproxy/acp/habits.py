@@ -20,6 +20,8 @@ class Habits:
     offers_any_level: bool = False
     #: It shows a tool call's text as it is, so code fences would show too.
     shows_raw_content: bool = False
+    #: It reads a tool call's title as Markdown.
+    titles_are_markdown: bool = False
     #: It adds a card for each update of a plan, in place of changing the last one.
     repeats_plans: bool = False
     #: It removes an error from the screen at the next message.
@@ -48,6 +50,7 @@ _BY_NAME = {
     "vscode-acp-client": Habits(repeats_plans=True),
     "zed": Habits(
         seconds_to_repeat_commands=3,
+        titles_are_markdown=True,
         forgets_errors=True,
         prints_error_data=True,
         joins_user_messages=True,

@@ -10,8 +10,9 @@ _FENCE = re.compile(r"^([ \t>]*(?:(?:[-+*]|\d+[.)]) +)?)(`{3,}(?!.*`)|~{3,})(.*)
 class ShownReply:
     """The message that the editor is showing in a session's running turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, text: str = "") -> None:
         self._clear()
+        self._add(text)
 
     def ending(self) -> str:
         """The text that would end its last line, and close its code block. Empty if none must."""

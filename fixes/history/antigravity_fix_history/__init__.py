@@ -53,8 +53,8 @@ class HistoryFix(KernelFix):
         self._collectors: dict[str, Callable[[Frame], None]] = {}
         self._listing: Listing | None = None
         self._kernel_deletes = False
-        #: The sessions that the running kernel has opened.
-        self._in_kernel: set[str] = set()
+        #: Whether the running kernel has opened a session. It keeps each one, even if closed.
+        self._kernel_has_sessions = False
 
     @on
     async def load(
@@ -133,30 +133,37 @@ class HistoryFix(KernelFix):
         self, request: OpenSession, forward: Forward[OpenSession, OpenSessionResult]
     ) -> OpenSessionResult:
         result = await forward(request)
-        self._in_kernel.add(request.opened_id(result))
+        self._kernel_has_sessions = True
         return result
 
     async def exited(self, exit: Exit) -> Exit:
-        self._in_kernel.clear()
+        self._kernel_has_sessions = False
         return exit
 
     @on
     async def delete(self, request: DeleteSession, forward: Forward[DeleteSession, Done]) -> Done:
         if self._kernel_deletes or self.view.launch.remote:
             return await forward(request)
-        if request.session_id in self._in_kernel:
-            for turn in self.session(request).turns:
+        session = self.session(request)
+        conversation = Conversation.of(session.id, conversations_dir(self.view.launch.env))
+        if not conversation or self.view.replaying:
+            return Done()
+        is_open = self._kernel_has_sessions and session.opened_by and not session.lost
+        if not is_open and await trio.to_thread.run_sync(_erase, conversation.path):
+            return Done()
+        if self._kernel_has_sessions:
+            for turn in session.turns:
                 self.cancel(turn)
             # The kernel can't let go of one session, and would write its files again.
             raise self.restart_first("a session that it had open is being deleted")
-        folder = conversations_dir(self.view.launch.env)
-        conversation = Conversation.of(request.session_id, folder)
-        if conversation and not self.view.replaying:
-            await trio.to_thread.run_sync(_erase, conversation.path)
-        return Done()
+        raise RpcError(
+            "This thread is open in another window or program, so it was not deleted. "
+            "Close that, and try again."
+        )
 
 
-def _erase(database: Path) -> None:
+def _erase(database: Path) -> bool:
+    """False if it is in use."""
     import apsw
 
     from agyproxy.antigravity.conversation.files import InUseError, erase
@@ -164,9 +171,7 @@ def _erase(database: Path) -> None:
     try:
         erase(database)
     except InUseError:
-        raise RpcError(
-            "This thread is open in another window or program, so it was not deleted. "
-            "Close that, and try again."
-        ) from None
+        return False
     except (OSError, apsw.Error) as error:
         raise RpcError(f"This thread could not be deleted: {error}") from None
+    return True

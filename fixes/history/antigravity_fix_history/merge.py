@@ -120,7 +120,7 @@ def merge(replayed: Transcript, stored: Transcript) -> Iterator[Frame]:
 
 def _paragraph_break(reply: Frame) -> Iterator[Frame]:
     """An editor joins two replies with nothing between them, as after a background command."""
-    if not _update(reply)["content"]["text"].startswith("\n"):
+    if not _update(reply)["content"]["text"].startswith(("\n", "```", "~~~")):
         update = {**_update(reply), "content": {"type": "text", "text": "\n\n"}}
         yield _frame(reply.body["params"]["sessionId"], update)
 

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from agyproxy import Notice, as_chat
+from agyproxy import Notice, ShownReply, as_chat
 from agyproxy.antigravity import Failure
 from agyproxy.antigravity.conversation.steps import UNFINISHED, Call, Status, Step, StepType
 
@@ -32,6 +32,7 @@ def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
     asked: dict[str, Call] = {}
     # A write through the editor is stored with the new text only.
     written: dict[str, str] = {}
+    reply = ""
     for step in steps:
         if step.type in (StepType.USER, StepType.REPLY):
             yield from (_tool_call(call, None) for call in asked.values())
@@ -58,7 +59,9 @@ def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
         elif step.fatal and step.error:
             summary = Failure.of(step.error, code=step.http_code or None).summary
             notice = Notice(session_id="", severity="error", title=summary)
-            yield _chunk("agent_message_chunk", as_chat(notice).text)
+            yield _chunk("agent_message_chunk", ShownReply(reply).ending() + as_chat(notice).text)
+        if step.type != StepType.ERROR or step.fatal:
+            reply = step.text if step.type == StepType.REPLY else ""
     yield from (_tool_call(call, None) for call in asked.values())
 
 

@@ -117,6 +117,9 @@ async def test_a_deleted_thread_is_gone_and_no_other_is_harmed(kernel):
         assert not list(conversations_dir().glob(f"{doomed}*"))
         assert await listed(editor) == ["sleep 60"]
         assert (await editor.prompt("Still here.")).text == "Still here."
+        await editor.close_session()
+        await delete(editor, editor.session_id)
+        assert await listed(editor) == []
         for unknown in (doomed, "../settings"):
             await delete(editor, unknown)
 
@@ -130,3 +133,15 @@ async def test_a_thread_that_is_open_elsewhere_is_not_deleted(kernel):
         assert path.exists()
         await delete(editor, SESSION)
         assert not path.exists()
+
+
+@on_mock_clock
+async def test_a_failure_is_not_replayed_inside_the_code_block_that_it_cut_short(kernel):
+    async def model(turn):
+        await turn.say("```py\ndef add(")
+        await turn.fail("credits")
+
+    kernel.model = model
+    async with simulate(HistoryFix(), agent=kernel) as editor:
+        await editor.prompt("Go.")
+        assert (await editor.load()).text.startswith("```py\ndef add(\n```\n\n\n> **agyproxy:**")

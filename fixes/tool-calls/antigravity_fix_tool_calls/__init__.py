@@ -101,8 +101,8 @@ class ToolCalls(Middleware):
         session, call = self.session(request), request.tool_call
         calls = session.state(_Calls)
         card = calls.open.get(call.tool_call_id) or Card(self.view.editor, session.cwd)
-        if card.kind != "execute" and (title := card.titled(call)) != call.title:
-            request = attrs.evolve(request, tool_call=attrs.evolve(call, title=title))
+        if (shown := card.asked(call)) is not call:
+            request = attrs.evolve(request, tool_call=shown)
         result = await forward(request)
         if request.allowed_by(result) and is_kernel(self.view.agent):
             calls.ids.approve(call)

@@ -10,7 +10,13 @@ from antigravity_fix_tool_calls.output import (
     output_of,
     text_content,
 )
-from antigravity_fix_tool_calls.titles import arguments_of, is_placeholder, path_of, title_of
+from antigravity_fix_tool_calls.titles import (
+    arguments_of,
+    as_markdown,
+    is_placeholder,
+    path_of,
+    title_of,
+)
 
 _CLEAR_TERMINAL = "\x1b[H\x1b[2J\x1b[3J"
 _OVERLAP = 500
@@ -40,10 +46,18 @@ class Card:
         """The title to send with `call`. The first one stays: later frames have fewer details."""
         if not is_placeholder(call):
             self.title = call.title or self.title
-            return call.title
-        if not self.title or (self.kind in ("read", "edit") and not self.path):
+        elif not self.title or (self.kind in ("read", "edit") and not self.path):
             self.title = title_of(call, self.cwd)
-        return self.title
+        if call.title and self.title and self.editor.habits.titles_are_markdown:
+            return as_markdown(self.title) if self.kind in ("read", "edit") else self.title
+        return call.title and self.title
+
+    def asked(self, call: ToolCallFields) -> ToolCallFields:
+        """The call as a permission request shows it. An editor lays that over the card."""
+        self.kind = call.kind or self.kind
+        title, content = self.titled(call), None if self.is_terminal else call.content
+        same = title == call.title and content is call.content
+        return call if same else attrs.evolve(call, title=title, content=content)
 
     def show(self, update: ToolUpdate) -> list[ToolUpdate]:
         """What to send in place of an update."""

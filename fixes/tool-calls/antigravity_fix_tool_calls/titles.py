@@ -78,6 +78,14 @@ def title_of(call: ToolCallFields, cwd: str | None) -> str | None:
     return f"{start}: {_visible(subject)}" if subject else start
 
 
+def as_markdown(title: str) -> str:
+    """Keeps "Edit __init__.py" from showing as "Edit init.py", in bold."""
+    verb, _, path = title.partition(" ")
+    if "`" in path or not re.search(r"[*<\[~&]|\b_|\\\W", path):
+        return title
+    return f"{verb} `{path}`"
+
+
 def _relative(path: str, cwd: str | None) -> str:
     with contextlib.suppress(ValueError):
         return str(PurePath(path).relative_to(cwd)) if cwd else path

@@ -139,3 +139,28 @@ async def test_live_output_costs_in_proportion_to_its_size(capabilities, window)
             assert terminal(reply)[0] == output
         else:
             assert reply.tool_calls[0]["content"][0]["content"]["text"].endswith(" 99\n```")
+
+
+@on_mock_clock
+async def test_zed_shows_a_path_as_it_is_written():
+    async with simulate(ToolCalls(), start=False) as editor:
+        await editor.initialize("zed")
+        await editor.new_session()
+        reply = await editor.prompt("edit a/__init__.py x y ;; read my_file.py")
+    titles = [call["title"] for call in reply.tool_calls]
+    assert titles == ["Edit `a/__init__.py`", "Read my_file.py"]
+    assert editor.messages("session/request_permission")[0]["params"]["toolCall"]["title"] in titles
+
+
+@on_mock_clock
+async def test_a_permission_request_does_not_take_the_terminal_away():
+    agent = ScriptedAgent("antigravity-acp")
+    async with simulate(ToolCalls(), agent=agent, capabilities=TERMINALS) as editor:
+        editor.prompt("Go.")
+        await agent.next("session/prompt")
+        call = {"toolCallId": "1", "title": "ls", "kind": "execute", "content": []}
+        agent.update("tool_call", **call)
+        params = {"sessionId": editor.session_id, "toolCall": call, "options": []}
+        agent.start("session/request_permission", params)
+        asked = await editor.next("session/request_permission")
+    assert "content" not in asked["params"]["toolCall"]
