@@ -6,15 +6,14 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from agyproxy import masking
 from agyproxy.acp.parts import dig
-from agyproxy.masking import MASK, is_secret_name, without
+from agyproxy.masking import MASK, Masker, is_secret_name, without
 
 _LONGEST_TAIL, _MOST_STREAMS, _MOST_PIECES = 1024, 1024, 256
 _LONGEST_CACHED = 128
 
 
-class MessageMasker(masking.Masker):
+class MessageMasker(Masker):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._learned = False
         #: For each stream of chunks, the words that its last chunk ended in.
@@ -124,6 +123,3 @@ def _blank(value: Any) -> Any:
     if isinstance(value, list):
         return [_blank(each) for each in value]
     return value if value in (None, "") or isinstance(value, bool) else MASK
-
-
-Masker = MessageMasker
