@@ -156,7 +156,8 @@ async def test_no_message_is_lost_or_sent_twice(seed):
     kinds = {Steering, *(kind for kind in FIXES if dice.random() < 0.5)}
     fixes = chain(kinds, mode=dice.choice(["queue", "interrupt"]))
     work = ["say hi", "sleep 1", "sleep 5", "run sleep 2", "deaf 3", "empty", "fail model", "crash"]
-    work += ["ask"] * (Questions in kinds) + ["hang harness"] * (Hangs in kinds)
+    # A cancel can overtake the error that `hangs` goes by. Then only `cancel` ends the turn.
+    work += ["ask"] * (Questions in kinds) + ["hang harness"] * ({Hangs, CancelFix} <= kinds)
     kernel = Kernel(model=model, profile=dice.choice(["1.5", "1.2.1"]))
     async with simulate(*fixes, agent=kernel) as editor:
         sessions, messages = [editor.session_id, await editor.new_session()], {}
