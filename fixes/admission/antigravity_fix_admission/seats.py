@@ -157,7 +157,7 @@ class Seats:
         self._changed.set()
 
     async def _leave_when_settled(self, session: Session) -> None:
-        with trio.move_on_after(_SECONDS_TO_SETTLE):
+        with self._fix.clock.move_on_after(_SECONDS_TO_SETTLE):
             await session.settled()
         self._leave(session.state(_Seat))
 
