@@ -24,6 +24,10 @@ class Agent:
     #: Gives, for each marker, the session of each time that the model heard it.
     heard: Callable
     has_engines: bool = False
+    #: Further flags for agyproxy.
+    flags: tuple = ()
+    #: A session's database, from the run's folder.
+    database: str = "home/.gemini/antigravity-acp/conversations/{session}.db"
 
 
 @contextlib.contextmanager

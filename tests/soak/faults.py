@@ -134,7 +134,7 @@ class Faults:
         locked, began = 0, trio.current_time()
         with contextlib.ExitStack() as stack:
             for session in self._run.sessions:
-                path = self._run.conversations / f"{session}.db"
+                path = self._run.folder / self._run.agent.database.format(session=session)
                 with contextlib.suppress(apsw.Error):
                     database = apsw.Connection(str(path), apsw.SQLITE_OPEN_READWRITE)
                     stack.callback(database.close)

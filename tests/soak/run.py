@@ -56,7 +56,6 @@ class Run:
         self.editor = Editor(random.Random(seed))
         self.problems = self.editor.problems
         self.state = folder / "agyproxy"
-        self.conversations = folder / "home/.gemini/antigravity-acp/conversations"
         self.sessions = []
         self.turns = []
         self.struck = collections.Counter()
@@ -110,7 +109,9 @@ class Run:
         ]
         settings = SETTINGS + QUEUE * (self.seed % 4 >= 2)
         command += [part for setting in settings for part in ("--set", setting)]
-        command += ["--", *ANY_FILE_SIZE, *self.agent.command(self.seed)]
+        command += self.agent.flags
+        if program := self.agent.command(self.seed):
+            command += ["--", *ANY_FILE_SIZE, *program]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = await trio.lowlevel.open_process(
             list(map(str, command)), env=env, cwd=self.folder / "work", **pipes
@@ -260,7 +261,7 @@ class Run:
             )
             if locked or not sent.answer or sent.outcome != "end_turn":
                 continue
-            prompts, replies = saved(self.conversations / f"{sent.session}.db")
+            prompts, replies = saved(self.folder / self.agent.database.format(session=sent.session))
             if sent.marker not in prompts:
                 self.problems.append(f"the prompt {sent.marker} ({work}) is not saved")
             elif work not in self.agent.odd and sent.marker not in replies:
