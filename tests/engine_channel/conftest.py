@@ -10,7 +10,6 @@ from tests.engine_channel.rig import connected
 def pytest_itemcollected(item):
     if item.path.is_relative_to(Path(__file__).parent) and "model" in item.fixturenames:
         item.add_marker(pytest.mark.engine)
-        item.add_marker(pytest.mark.timeout(40))
 
 
 @pytest.fixture

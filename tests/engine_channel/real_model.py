@@ -26,6 +26,7 @@ TEMPLATE """{{{{ if .Tools }}}}{{{{ end }}}}{{{{ range .Messages }}}}<|im_start|
 PARAMETER stop <|im_end|>
 PARAMETER num_ctx 8192
 PARAMETER num_predict 60
+PARAMETER num_thread 1
 PARAMETER temperature 0
 '''
 
@@ -73,11 +74,11 @@ def main(home):
 
     def agyproxy(command, *arguments):
         line = [*AGYPROXY, command, "--channel", "engine", *arguments]
-        output = subprocess.check_output(
-            line, env=env, cwd=home, text=True, stdin=subprocess.DEVNULL
-        )
-        print(f"$ agyproxy {command} --channel engine {' '.join(arguments)}\n{output}")
-        return output
+        done = subprocess.run(line, env=env, cwd=home, text=True, input="", stdout=subprocess.PIPE)
+        print(f"$ agyproxy {command} --channel engine {' '.join(arguments)}\n{done.stdout}")
+        # 4 is the output limit: this model doesn't always know when to stop.
+        assert done.returncode in (0, 4)
+        return done.stdout
 
     with serving(ollama, env, port):
         subprocess.run(

@@ -9,7 +9,7 @@ import trio
 from agyproxy import RpcError, paths
 from agyproxy.antigravity.channels.engine import VERSION, wire
 from tests.engine.environments import engine_python
-from tests.engine.model import HttpError, Reply, Thought, run_command, write_file
+from tests.engine.model import HttpError, Reply, Stall, Thought, run_command, write_file
 from tests.engine_channel.test_engine_permissions import DEMO
 
 
@@ -99,6 +99,7 @@ async def test_compact_replaces_the_conversation_with_a_summary(connect, model, 
         assert (await editor.prompt("/compact")).text == "The conversation was compacted."
         assert (await editor.prompt("Next")).text == "Fine."
     assert "We spoke of owls." in model.requests[-1].text
+    assert any("w0x499" in each.text for each in model.requests if each.compaction)
     assert "w0x499" not in model.requests[-1].text
 
 
@@ -113,9 +114,23 @@ async def test_a_failed_summary_loses_nothing(connect, model):
     assert "Owls hoot." in model.requests[-1].text
 
 
+async def test_a_stop_during_a_summary_loses_nothing(connect, model):
+    model.summary = Reply(stall := Stall())
+    model.script("Owls hoot.", "Fine.")
+    async with connect() as editor:
+        await editor.prompt("First")
+        reply = editor.prompt("/compact")
+        await stall.reached()
+        editor.cancel()
+        assert (await reply).stop_reason == "cancelled"
+        model.summary = lambda request: f"<summary>{request.text}</summary>"
+        assert (await editor.prompt("Next")).text == "Fine."
+    assert "Owls hoot." in model.requests[-1].text
+
+
 async def test_a_full_context_is_compacted_by_itself(connect, model):
     model.listed = {"small": 16_000}
-    model.script(Reply("Long.", prompt=13_000), "Fine.")
+    model.script(Reply("Long.", output=9000), "Fine.")
     async with connect(api="openai") as editor:
         await editor.prompt("First")
         reply = await editor.prompt("Next")

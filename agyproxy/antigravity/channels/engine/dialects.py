@@ -55,9 +55,9 @@ class Gemini:
         _first(event["candidates"])["finishReason"] = "STOP"
 
     def ending(self, tokens: int) -> JSON:
-        """The last event of a reply of one space. It claims a context of `tokens`, if any."""
+        """The last event of a reply of one space. It claims to be of `tokens`, if given."""
         content = {"role": "model", "parts": [{"text": " "}]}
-        usage = {"usageMetadata": {"promptTokenCount": tokens, "totalTokenCount": tokens}}
+        usage = {"usageMetadata": {"candidatesTokenCount": tokens, "totalTokenCount": tokens}}
         return {
             "candidates": [{"content": content, "finishReason": "STOP"}],
             **(usage if tokens else {}),
@@ -94,6 +94,6 @@ class OpenAi:
         _first(event["choices"])["finish_reason"] = "stop"
 
     def ending(self, tokens: int) -> JSON:
-        usage = {"usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
+        usage = {"usage": {"completion_tokens": tokens, "total_tokens": tokens}}
         choice = {"index": 0, "delta": {"content": " "}, "finish_reason": "stop"}
         return {"object": "chat.completion.chunk", "choices": [choice], **(usage if tokens else {})}

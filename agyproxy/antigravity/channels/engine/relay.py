@@ -68,7 +68,7 @@ class Relay:
     def pause(self, claim: int = 0) -> None:
         """End the replies under way and all later ones, so that the engine comes to rest.
 
-        They tell it that the context holds `claim` tokens, if that is given.
+        Each claims to be `claim` tokens long, if that is given.
         """
         self.paused, self._claimed = True, claim
         for scope in self._replies:

@@ -28,6 +28,8 @@ from agyproxy.transports.launch import Launch
 _SECONDS_TO_START = 120
 #: An engine that hasn't come to rest this long after a stop is ended.
 _SECONDS_TO_STOP = 5
+#: A reply that the relay claims is long must fit beside the instructions, so it is one of so many.
+_SHARES = 4
 _AT_REST = ("STATE_FULLY_IDLE", "STATE_CANCELLED", "STATE_WAITING_FOR_TASKS")
 _TOKENS = {
     "inputTokens": "promptTokenCount",
@@ -75,12 +77,15 @@ class Run:
         self._spent, self._own_spent = collections.Counter[str](), 0
         self._message_prefix = uuid.uuid4().hex[:12]
         self._silenced = False
+        self._setback = ""
 
     async def live(self, launch: Launch) -> None:
         log, cause = collections.deque[str](maxlen=2), ""
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self._record.held())
+                if self._record.database.exists():
+                    await trio.to_thread.run_sync(self._record.forget_broken_summary)
                 outer = await stack.enter_async_context(open_background())
                 outer.start_soon(self.relay.serve)
                 engine = await stack.enter_async_context(
@@ -109,13 +114,13 @@ class Run:
         return turn
 
     async def compact(self) -> Turn:
-        """The engine has no request for this, but compacts at the prompt after a reply that was
-        over its limit. So the relay answers two prompts in the model's place, and claims that once.
+        """The engine has no request for this. It compacts once the replies add up to its limit,
+        so the relay answers a few prompts in the model's place, and claims that they are long.
         """
-        for claim in (self.plan.compact_at + 1, 0):
+        for _ in range(_SHARES + 1):
             turn = self.send([{"text": as_note("The user has asked to compact the conversation.")}])
             turn.ours = True
-            self.relay.pause(claim)
+            self.relay.pause(claim=self.plan.compact_at // _SHARES)
             await turn.over.wait()
             if turn.compacted or turn.failure or turn.stopped:
                 break
@@ -207,6 +212,10 @@ class Run:
 
     async def _step(self, step: JSON, tools: Tools) -> None:
         main, source = step["trajectoryId"] == self._record.id, step.get("source")
+        # Only a later step shows that the engine went on after an error of its own.
+        if setback := self._setback:
+            self._setback = ""
+            self._editor.tell(f"{setback} Trying again.", "warning")
         if "compaction" in step:
             if main and self.turn and step["state"] == "STATE_DONE" and not self.turn.compacted:
                 self.turn.compacted = True
@@ -217,7 +226,7 @@ class Run:
                 self.turn.unread = max(self.turn.unread - 1, 0)
         elif source == "SOURCE_SYSTEM":
             if "error" in step and not self.relay.paused:
-                self._editor.tell(f"{step.get('errorMessage')} Trying again.", "warning")
+                self._setback = step.get("errorMessage", "")
         elif step.get("target") == "TARGET_ENVIRONMENT" or "error" in step:
             if "error" not in step or not self.relay.paused:
                 await tools.step(step)
@@ -273,7 +282,7 @@ class Run:
             self.turn.failure = self.turn.failure or failure
 
     def _end_turn(self) -> None:
-        turn, self.turn = self.turn, None
+        turn, self.turn, self._setback = self.turn, None, ""
         if turn:
             if turn.failure and not (turn.prompts or turn.stopped):
                 self._editor.tell(turn.failure.summary, "error")

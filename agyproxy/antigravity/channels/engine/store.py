@@ -15,7 +15,7 @@ from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.parts import dig
 from agyproxy.acp.updates import Update
 from agyproxy.antigravity.channels.own_agent.store import SavedSession
-from agyproxy.antigravity.conversation.steps import StepType
+from agyproxy.antigravity.conversation.steps import Status, StepType
 from agyproxy.bus import JSON, RpcError
 
 _DAYS_TO_KEEP_UNUSED = 7
@@ -110,15 +110,32 @@ class Record(SavedSession):
 
     def forget_prompts(self, count: int) -> None:
         """Take the last ones out of the database, with all that followed. No engine may run."""
+        last = (
+            f"SELECT idx FROM steps WHERE step_type = {StepType.USER} ORDER BY -idx LIMIT {count}"
+        )
+        with self.held():
+            self._cut(f"SELECT min(idx) FROM ({last})")
+
+    def forget_broken_summary(self) -> None:
+        """One that failed would fail every later turn, and one that a kill cut short would make
+        the engine drop old turns in place of compacting. The session must be `held`.
+        """
+        replied = f"SELECT coalesce(max(idx), 0) FROM steps WHERE step_type = {StepType.REPLY}"
+        self._cut(
+            f"SELECT min(idx) FROM steps WHERE step_type = {StepType.CHECKPOINT}"
+            f" AND status IN ({Status.RUNNING}, {Status.ERROR}) AND idx > ({replied})"
+        )
+
+    def _cut(self, first: str) -> None:
+        """Delete the steps from the one that this query names."""
         import apsw
 
-        last = (
-            "SELECT min(idx) FROM (SELECT idx FROM steps WHERE step_type = ? ORDER BY -idx LIMIT ?)"
-        )
-        with self.held(), contextlib.closing(apsw.Connection(str(self.database))) as database:
-            database.execute(
-                f"DELETE FROM steps WHERE idx >= ({last})", (int(StepType.USER), count)
-            )
+        try:
+            with contextlib.closing(apsw.Connection(str(self.database))) as database:
+                if database.table_exists("main", "steps"):
+                    database.execute(f"DELETE FROM steps WHERE idx >= ({first})")
+        except apsw.Error as error:
+            raise RpcError(f"Can't use the session's database {self.database}: {error}.") from None
 
     def replay(self) -> Iterator[JSON]:
         """The history, in which a call that never ended has failed."""

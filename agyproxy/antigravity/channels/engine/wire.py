@@ -86,7 +86,7 @@ async def running(
                 with trio.move_on_after(_SECONDS_TO_LEAVE):
                     await logged.wait()
                 raise EngineLostError(f"exit status {await process.stop()}") from None
-            yield Wire(socket, getattr(process, "pid", None) or getattr(process, "_pid", None))
+            yield Wire(socket, getattr(process, "pid", None))
         # A kill in the middle of a write can leave the conversation with an unfinished step.
         await process.close_input()
         with trio.move_on_after(_SECONDS_TO_LEAVE):
