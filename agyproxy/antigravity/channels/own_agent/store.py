@@ -5,7 +5,7 @@ import datetime
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -77,7 +77,7 @@ class SavedSession:
     def delete(self) -> None:
         shutil.rmtree(self.folder)
 
-    def remember(self, updates: list[JSON]) -> None:
+    def remember(self, updates: Iterable[JSON]) -> None:
         # The line break comes first, so a line that a kill cut short spoils no other.
         with (self.folder / "history.jsonl").open("a", encoding="utf-8") as file:
             file.writelines("\n" + json.dumps(update) for update in updates)

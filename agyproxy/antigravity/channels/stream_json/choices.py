@@ -7,7 +7,8 @@ from typing import Self
 import attrs
 
 from agyproxy.acp.parts import ConfigOption, Mode
-from agyproxy.bus import INVALID_PARAMS, JSON, RpcError
+from agyproxy.antigravity.channels.own_agent.server import one_of, select
+from agyproxy.bus import JSON
 
 #: Leaves the mode, the model or the effort to `agy`.
 DEFAULT = "default"
@@ -75,15 +76,15 @@ class Choices:
     def choose(self, option: str, value: object, catalog: Catalog, modes: Sequence[Mode]) -> Self:
         """These choices with one changed. Raises `RpcError` for what isn't on offer."""
         if option == "mode":
-            return attrs.evolve(self, mode=_one_of("mode", value, [mode.id for mode in modes]))
+            return attrs.evolve(self, mode=one_of("mode", value, [mode.id for mode in modes]))
         if option == "thought_level":
-            return attrs.evolve(self, effort=_one_of("effort", value, catalog.efforts(self.model)))
-        _one_of("option", option, ["mode", "model", "thought_level"])
+            return attrs.evolve(self, effort=one_of("effort", value, catalog.efforts(self.model)))
+        one_of("option", option, ["mode", "model", "thought_level"])
         known = [DEFAULT, *catalog.families(), *catalog.names]
         # Without a list, only agy can judge the id.
         if not catalog.names and re.fullmatch(_MODEL_ID, str(value)):
             known.append(str(value))
-        model, effort = _split(_one_of("model", value, list(dict.fromkeys(known))))
+        model, effort = _split(one_of("model", value, list(dict.fromkeys(known))))
         if effort == DEFAULT:
             offered = catalog.efforts(model)
             effort = self.effort if self.effort in offered else offered[0]
@@ -93,27 +94,13 @@ class Choices:
         families = {DEFAULT: "agy's default", **catalog.families()}
         families.setdefault(self.model, self.model)
         efforts = {each: each.title() for each in (*catalog.efforts(self.model), self.effort)}
-        options = [_select("model", "Model", self.model, families)]
+        options = [select("model", "Model", self.model, families)]
         if list(efforts) != [DEFAULT]:
-            options.append(_select("thought_level", "Thinking Level", self.effort, efforts))
-        return [*options, _select("mode", "Mode", self.mode, {m.id: m.name for m in modes})]
+            options.append(select("thought_level", "Thinking Level", self.effort, efforts))
+        return [*options, select("mode", "Mode", self.mode, {m.id: m.name for m in modes})]
 
     def flat_models(self, catalog: Catalog) -> JSON:
         names = {DEFAULT: "agy's default", **catalog.names}
         names.setdefault(self.model_id, self.model_id)
         models = [{"modelId": id, "name": name} for id, name in names.items()]
         return {"currentModelId": self.model_id, "availableModels": models}
-
-
-def _one_of(what: str, value: object, known: Sequence[str]) -> str:
-    if value not in known:
-        message = f"Unknown {what} {value!r}. Choose from: {', '.join(known)}."
-        raise RpcError(message, code=INVALID_PARAMS)
-    return str(value)
-
-
-def _select(id: str, name: str, current: str, names: Mapping[str, str]) -> ConfigOption:
-    options = [{"value": value, "name": label} for value, label in names.items()]
-    return ConfigOption(
-        id=id, name=name, category=id, type="select", current_value=current, options=options
-    )

@@ -1,11 +1,11 @@
 """From an ACP prompt to the one line of text that `agy` takes."""
 
-import base64
 import json
 import mimetypes
 from collections.abc import Callable, Sequence
 
-from agyproxy.acp.parts import ContentBlock, dig
+from agyproxy.acp.parts import ContentBlock
+from agyproxy.antigravity.channels.own_agent.prompts import read_block
 from agyproxy.bus import INVALID_PARAMS, RpcError
 
 #: `agy` silently drops what follows about 192,000 bytes.
@@ -29,24 +29,8 @@ def input_line(blocks: Sequence[ContentBlock], save: Save) -> bytes:
 
 
 def _as_text(block: ContentBlock, save: Save) -> str:
-    match block.to_json():
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"type": "resource_link", "uri": str(uri)}:
-            return f"[{dig(block.raw, 'name') or uri}]({uri})"
-        case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)}}:
-            return f"\n\n<context ref={json.dumps(uri)}>\n{text}\n</context>\n\n"
-        case {"type": "resource", "resource": {"blob": str(data)} as source}:
-            return _attach(data, source.get("mimeType"), save)
-        case {"type": "image", "data": str(data)} as source:
-            return _attach(data, source.get("mimeType"), save)
-    raise RpcError(f"agy can't take this {block.type} block.", code=INVALID_PARAMS)
-
-
-def _attach(data: str, mime_type: object, save: Save) -> str:
-    try:
-        content = base64.b64decode(data)
-    except ValueError:
-        raise RpcError("An attachment is not valid base64.", code=INVALID_PARAMS) from None
-    path = save(content, mimetypes.guess_extension(str(mime_type)) or ".bin")
+    part = read_block(block)
+    if isinstance(part, str):
+        return part
+    path = save(part.content, mimetypes.guess_extension(part.mime_type) or ".bin")
     return f"\n\n[Attached file: {path}]\n\n"

@@ -1,7 +1,6 @@
 """The ACP side: a bus whose one peer is the editor, and whose one middleware answers it."""
 
 import contextlib
-import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,12 +9,8 @@ import attrs
 import trio
 
 from agyproxy._version import __version__
-from agyproxy.acp.editor_end import as_chat
-from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.parts import ConfigOption, Modes
-from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
-    EDITOR,
     NOT_FOUND,
     Cancel,
     CloseSession,
@@ -36,7 +31,8 @@ from agyproxy.acp.requests import (
     SetMode,
     SetModel,
 )
-from agyproxy.acp.updates import Notice, ToolCall, ToolCallUpdate, Update
+from agyproxy.acp.updates import ToolCall, ToolCallUpdate
+from agyproxy.antigravity.channels.own_agent.server import OwnAgent, check_folders, save
 from agyproxy.antigravity.channels.stream_json import CHANNEL, cap, process
 from agyproxy.antigravity.channels.stream_json.choices import APPROVE_ALL, DEFAULT, Catalog
 from agyproxy.antigravity.channels.stream_json.conversation import Conversation, Host
@@ -44,11 +40,8 @@ from agyproxy.antigravity.channels.stream_json.store import Record
 from agyproxy.antigravity.versions import version_key
 from agyproxy.bus import (
     INVALID_PARAMS,
-    Bus,
     Forward,
-    Middleware,
     RpcError,
-    UntypedRequest,
     on,
 )
 
@@ -62,36 +55,29 @@ _CAPABILITIES = {
 }
 
 
-class Server(Middleware):
+class Server(OwnAgent):
     """`command` starts `agy`, and `stderr` takes the lines of its log."""
 
     def __init__(
         self, command: Sequence[str], environ: Mapping[str, str], stderr: Callable[[str], object]
     ) -> None:
         self._host = Host(
-            command, environ, stderr, self._show, self._room, self.start_soon, self._agrees
+            command, environ, stderr, self.show, self.room, self.start_soon, self._agrees
         )
-        self._greeting = Initialize(protocol_version=1)
         self._catalog = Catalog()
         self._conversations: dict[str, Conversation] = {}
 
-    async def serve(self, editor: trio.abc.Stream) -> None:
-        """Serve until the editor's stream ends. No `agy` is left afterwards."""
-        bus = Bus([self], Acp())
-        async with bus.running(), bus.connect(EDITOR, editor) as link:
-            await link.ended.wait()
-            async with trio.open_nursery() as nursery:
-                for conversation in self._conversations.values():
-                    nursery.start_soon(conversation.close)
-            with trio.move_on_after(0.5):
-                await link.drain()
+    async def close_sessions(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for conversation in self._conversations.values():
+                nursery.start_soon(conversation.close)
 
     async def run(self) -> None:
         await trio.to_thread.run_sync(cap.sweep)
 
     @on
     async def initialize(self, request: Initialize, forward: Forward[Any, Any]) -> InitializeResult:
-        self._greeting = request
+        self.greeting = request
         return InitializeResult(
             protocol_version=1,
             agent_capabilities=_CAPABILITIES,
@@ -104,10 +90,7 @@ class Server(Middleware):
 
     @on
     async def open(self, request: OpenSession, forward: Forward[Any, Any]) -> OpenSessionResult:
-        for folder in (request.cwd, *request.additional_directories):
-            if not (os.path.isabs(folder) and await trio.Path(folder).is_dir()):
-                message = f"{folder!r} is not the absolute path of a folder."
-                raise RpcError(message, code=INVALID_PARAMS)
+        check_folders(request)
         asked = cap.Cap.asked_by(request)
         if earlier := self._conversations.get(request.session_id or ""):
             await earlier.close()
@@ -123,13 +106,12 @@ class Server(Middleware):
             record.choices = attrs.evolve(record.choices, mode=DEFAULT)
         if not self._catalog.names:
             self._catalog = Catalog.parse(await self._report("models"))
-        _save(record)
+        save(record)
         self._conversations[record.id] = conversation
-        for update in record.history() if isinstance(request, LoadSession) else ():
-            self.send(Update.from_json(update, session_id=record.id))
-            await self._room()
+        if isinstance(request, LoadSession):
+            await self.replay(record.id, record.history())
         # Paseo hides its pickers for the model and the effort if it is given the flat list.
-        flat = "paseo" not in self._greeting.name.lower()
+        flat = "paseo" not in self.greeting.name.lower()
         return OpenSessionResult(
             session_id=None if id else record.id,
             modes=Modes(current_mode_id=record.choices.mode, available_modes=conversation.modes),
@@ -167,11 +149,8 @@ class Server(Middleware):
     async def list_sessions(
         self, request: ListSessions, forward: Forward[Any, Any]
     ) -> ListSessionsResult:
-        sessions = [
-            {"sessionId": r.id, "cwd": r.cwd, "title": r.title, "updatedAt": r.updated_at}
-            for r in await trio.to_thread.run_sync(Record.all)
-            if request.cwd in (None, r.cwd)
-        ]
+        records = await trio.to_thread.run_sync(Record.all)
+        sessions = [record.listing for record in records if request.cwd in (None, record.cwd)]
         return ListSessionsResult(sessions=sessions)
 
     @on
@@ -181,12 +160,6 @@ class Server(Middleware):
         if isinstance(request, DeleteSession):
             Record.load(request.session_id).delete()
         return Done()
-
-    @on
-    async def misfit(self, request: UntypedRequest, forward: Forward[Any, Any]) -> Any:
-        if any(kind.topic() == request.method for kind in Acp.messages):
-            raise RpcError(f"The params of {request.method} are invalid.", code=INVALID_PARAMS)
-        return await forward(request)
 
     def _conversation(self, id: str) -> Conversation:
         if id not in self._conversations:
@@ -201,7 +174,7 @@ class Server(Middleware):
         strictness = [APPROVE_ALL, "accept-edits", DEFAULT, "plan"].index
         if strictness(record.choices.mode) > strictness(before.mode):
             await conversation.close()
-        _save(record)
+        save(record)
         return conversation
 
     def _options(self, conversation: Conversation) -> list[ConfigOption]:
@@ -216,13 +189,8 @@ class Server(Middleware):
             oldest = ".".join(map(str, cap.OLDEST_AGY))
             raise RpcError(f"A tool cap needs agy {oldest} or newer.", code=INVALID_PARAMS)
 
-    def _show(self, update: Update) -> None:
-        if isinstance(update, Notice) and not self._greeting.supports("session", "notices"):
-            update = as_chat(update)
-        self.send(update)
-
     async def _agrees(self, question: RequestPermission) -> bool:
-        if self._greeting.habits.picks_by_itself:
+        if self.greeting.habits.picks_by_itself:
             return False
         call = question.tool_call
         self.send(
@@ -246,14 +214,3 @@ class Server(Middleware):
                 )
             )
         return agreed
-
-    async def _room(self) -> None:
-        await self.room_toward(EDITOR)
-
-
-def _save(record: Record) -> None:
-    try:
-        record.save()
-    except OSError as error:
-        message = f"Can't save the session in {record.folder}: {error.strerror}."
-        raise RpcError(message, data={"kind": ErrorKind.NOT_SAVED}) from None
