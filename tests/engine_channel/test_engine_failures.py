@@ -75,6 +75,14 @@ async def test_empty_completions_do_not_loop(connect, model, api, empty):
 
 
 @APIS
+async def test_empty_completions_do_not_loop_without_tools(connect, model, api):
+    model.summary = Reply()
+    model.always(Reply())
+    async with connect(api=api, session={"_meta": {"agyproxy": {"allowedTools": []}}}) as editor:
+        assert (await editor.prompt("Go")).error["data"]["kind"] == "empty_turn"
+
+
+@APIS
 async def test_the_output_limit_is_a_stop_reason(connect, model, api):
     model.script(Reply("A long", finish="MAX_TOKENS"))
     async with connect(api=api, flags={"only": []}) as editor:

@@ -242,3 +242,14 @@ async def test_a_workspace_gives_rules_and_skills_but_starts_nothing(connect, mo
     given = model.requests[0].system + model.requests[0].text
     assert all(text in given for text in ("Answer in Welsh.", "Use tabs.", "Tags a version"))
     assert not (work / "started").exists()
+
+
+async def test_a_disabled_tool_is_off_in_any_mode_and_in_a_fork(connect, model, work, monkeypatch):
+    monkeypatch.setenv("AGYPROXY_TOOL_POLICY_DISABLE", "run_command")
+    model.always("Done.")
+    async with connect() as editor:
+        await editor.set_mode("yolo")
+        await editor.prompt("Go")
+        params = {"sessionId": editor.session_id, "cwd": str(work), "mcpServers": []}
+        await editor.prompt("Go", (await editor.request("session/fork", params))["sessionId"])
+    assert ["run_command" in request.tools for request in model.requests] == [False, False]

@@ -46,14 +46,20 @@ async def test_a_session_is_listed_loaded_forked_and_deleted(connect, model, wor
     assert not list(paths.state_dir().home().glob(".gemini/**/*.db"))
 
 
-async def test_two_processes_never_write_one_session(connect, model):
+async def test_two_windows_take_turns_in_one_session(connect, model):
+    model.script(Reply(stall := Stall(), "Fine."))
     model.always("Fine.")
     async with connect() as first, connect(session=False, flags={"only": []}) as second:
-        await first.prompt("One")
+        reply = first.prompt("One")
+        await stall.reached()
         await second.load(first.session_id)
         assert (await second.prompt("Two")).error["data"]["kind"] == "session_in_use"
-        await first.close_session()
-        assert (await second.prompt("Two")).text == "Fine."
+        stall.release()
+        await reply
+        for editor, text in ((second, "Two"), (first, "Three"), (second, "Four")):
+            assert (await editor.prompt(text)).text == "Fine."
+        assert (await first.load()).user_messages == ["One", "Two", "Three", "Four"]
+    assert model.requests[-1].prompts == ["One", "Two", "Three", "Four"]
 
 
 async def test_a_new_model_and_level_keep_the_history(connect, model):

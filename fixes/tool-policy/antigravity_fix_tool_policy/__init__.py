@@ -21,7 +21,7 @@ from agyproxy import (
     on,
     option,
 )
-from agyproxy.antigravity import is_kernel, is_stream_json, kernel_version
+from agyproxy.antigravity import is_engine, is_kernel, is_stream_json, kernel_version
 from agyproxy.antigravity.tool_filter import NO_FILTER, ToolFilter
 from agyproxy.antigravity.tool_guard import BUILT_IN, Tool, ToolGuard
 from agyproxy.errors import unknown
@@ -171,6 +171,8 @@ class ToolPolicy(ToolGuard):
         ours = self._filter(request, cap)
         if request.mcp_servers and is_kernel(self.view.agent) and not ours.passes("view_file"):
             request = _without_files(request)
+        if is_engine(self.view.agent):  # It takes the kernel's filter, but doesn't save it.
+            request = ((ToolFilter.requested(request) or ours) & ours).put_in(request)
         result = await self.open_narrowed(request, forward, ours)
         session = self.session(request.opened_id(result))
         policy = session.state(_SessionPolicy)

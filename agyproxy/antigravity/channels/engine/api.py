@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+import re
 import urllib.parse
 from typing import TYPE_CHECKING, Any, Self
 
@@ -110,12 +111,13 @@ class Api:
                 await response.aread()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise self.unreachable(error) from None
-        wait = response.headers.get("retry-after", "")
+        delay = re.search(r'"retryDelay": ?"(\d+)', response.text)
+        wait = delay[1] if delay else response.headers.get("retry-after", "")
         failure = self.refusal(response.text, response.status_code)
         raise ApiError(failure, int(wait[:9]) if wait.isdecimal() else 0)
 
     def unreachable(self, error: BaseException) -> ApiError:
-        """The innermost error says most, such as that the connection was refused."""
+        """Only an inner cause says that the connection was refused, so all are given."""
         causes = [error]
         for each in causes:
             inner = [each.__cause__ or each.__context__, *getattr(each, "exceptions", ())]

@@ -138,7 +138,9 @@ class Call:
         self.announce("pending" if failed else "in_progress")
         if not self.finished:
             kept = [] if failed else self.content
-            content = {"content": [*kept, _text(text[:_MAX_OUTPUT])]} if text else {}
+            content: dict[str, Any] = (
+                {"content": [*kept, _text(text[:_MAX_OUTPUT])]} if text else {}
+            )
             self._update("failed" if failed else "completed", **content)
 
     def exit(self, output: str, code: int | None) -> None:

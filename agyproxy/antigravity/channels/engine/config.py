@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -22,6 +23,8 @@ _MOST_THRESHOLD = 256_000
 #: By default the engine kills every command after ten minutes, a dev server too.
 _COMMAND_MS = 30 * 24 * 3600 * 1000
 _MCP_OUTPUT_BYTES = 2**20
+#: The tool that agyproxy adds to an MCP server to collect the result of a long call.
+_WAIT_TOOL = "agyproxy_wait"
 
 #: The engine's switch for each of its tools, by the name that its policy uses.
 _SWITCHES = {
@@ -118,7 +121,9 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
     switches = {} if light else _SWITCHES | ({} if options.api == "openai" else _WEB_SWITCHES)
     switches |= {} if plan.buffers else {"view_file": "viewFile"}
     own = [name for name in OWN_TOOLS if name not in switches]
-    tools: JSON = {switch: {"enabled": gate.offers(name)} for name, switch in switches.items()}
+    tools: dict[str, Any] = {
+        switch: {"enabled": gate.offers(name)} for name, switch in switches.items()
+    }
     tools["runCommand"] = {
         "enabled": gate.offers("run_command"),
         "enableDaemonCommands": True,
@@ -161,7 +166,7 @@ def skill_folders(workspaces: Sequence[str], env: Mapping[str, str]) -> list[str
 
 
 def _model(plan: Plan, options: Options, relay_url: str) -> JSON:
-    endpoint: JSON = {"baseUrl": relay_url}
+    endpoint: dict[str, Any] = {"baseUrl": relay_url}
     if options.api != "openai":
         # Without a key of its own, the engine would look for the user's Google credentials.
         endpoint["apiKey"] = "relay"
@@ -183,7 +188,7 @@ def _mcp_server(server: JSON, cap: Sequence[str] | None) -> JSON:
     def pairs(key: str) -> dict[str, str]:
         return {str(each["name"]): str(each["value"]) for each in server.get(key) or ()}
 
-    config: JSON = {"name": (name := str(server["name"])), "forceAllToolsEager": True}
+    config: dict[str, Any] = {"name": (name := str(server["name"])), "forceAllToolsEager": True}
     if server.get("type") == "http":
         config["http"] = {"url": str(server["url"]), "headers": pairs("headers")}
     else:
@@ -195,5 +200,5 @@ def _mcp_server(server: JSON, cap: Sequence[str] | None) -> JSON:
         }
     if cap is not None and f"{name}/*" not in cap:
         listed = (each.partition("/") for each in cap)
-        config["enabledTools"] = [tool for owner, _, tool in listed if owner == name]
+        config["enabledTools"] = [tool for owner, _, tool in listed if owner == name] + [_WAIT_TOOL]
     return config

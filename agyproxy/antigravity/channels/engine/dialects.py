@@ -33,9 +33,9 @@ class Gemini:
     _BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
 
     def offers_tools(self, request: JSON) -> bool:
-        return dig(request, "toolConfig", "functionCallingConfig", "mode") != "NONE"
+        return bool(dig(request, "toolConfig", "functionCallingConfig", "mode") != "NONE")
 
-    def adapt(self, request: JSON, level: str | None) -> None:
+    def adapt(self, request: dict[str, Any], level: str | None) -> None:
         """The engine sets the thinking level itself."""
 
     def read(self, event: JSON) -> Piece:
@@ -71,7 +71,7 @@ class OpenAi:
     def offers_tools(self, request: JSON) -> bool:
         return request.get("tool_choice") != "none"
 
-    def adapt(self, request: JSON, level: str | None) -> None:
+    def adapt(self, request: dict[str, Any], level: str | None) -> None:
         # The engine asks for 65,535 tokens, and a server refuses more than its model can give.
         request.pop("max_completion_tokens", None)
         if level:

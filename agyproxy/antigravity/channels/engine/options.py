@@ -17,6 +17,10 @@ _ADDRESSES = {
 KEY_VARIABLES = {"gemini": "GEMINI_API_KEY", "vertex": "GOOGLE_API_KEY"}
 
 
+#: Local servers take any word for a key, such as their own name, which may also be in PATH.
+_SHORTEST_KEY = 16
+
+
 def _is_address(_: object, __: object, url: str) -> None:
     parts = urllib.parse.urlsplit(url)
     if url and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
@@ -45,5 +49,5 @@ class Options:
         return {
             name: value
             for name, value in environ.items()
-            if name not in ours and not (key and value.strip() == key)
+            if name not in ours and not (len(key) >= _SHORTEST_KEY and key in value)
         }

@@ -12,7 +12,7 @@ from agyproxy.acp.requests import PermissionResult, RequestPermission
 from agyproxy.antigravity.channels.engine.calls import Call, RefusedError
 from agyproxy.antigravity.channels.engine.store import Record
 from agyproxy.antigravity.tool_filter import ToolFilter
-from agyproxy.antigravity.tool_guard import BUILT_IN
+from agyproxy.antigravity.tool_guard import BUILT_IN, Tool
 from agyproxy.bus import RpcError
 
 MODES = (
@@ -62,7 +62,8 @@ class Gate:
         """Raises `RefusedError` for what not even the user's approval allows."""
         cap, name = self.record.cap, call.built_in
         if call.server:
-            allowed = cap is None or bool({f"{call.server}/{e}" for e in (call.name, "*")} & {*cap})
+            tool = Tool(name=call.name, server=call.server)
+            allowed = cap is None or tool.is_among(cap) or f"{call.server}/*" in cap
         else:
             allowed = self.offers(call.name)
         if not allowed:

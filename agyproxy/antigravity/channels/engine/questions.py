@@ -1,6 +1,7 @@
 """The model's questions: as a form where the editor has forms, or else as numbered text."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -45,7 +46,7 @@ def questions_of(call: Call) -> list[Question]:
 
 def as_form(session_id: str, questions: Sequence[Question]) -> Form:
     """No field has a default, since nothing is chosen for the user."""
-    fields: JSON = {}
+    fields: dict[str, Any] = {}
     for n, question in enumerate(questions, 1):
         choice = {"type": "string", "enum": question.choices}
         if question.choices:

@@ -141,6 +141,8 @@ class Relay:
                         # A write that is cut short would leave half an event in the stream.
                         with trio.CancelScope(shield=True):
                             await exchange.write(_line(event))
+                    elif line.strip() == b"data: [DONE]" and (reply.text or reply.call):
+                        return  # Some servers give no reason for finishing.
                     elif not line.startswith((b"data:", b":", b"event:", b"id:", b"retry:")):
                         other = (other + line.strip())[:8000]
         if not reply.finished and other:

@@ -18,6 +18,7 @@ from agyproxy.antigravity.channels.engine.commands import Commands
 from agyproxy.antigravity.channels.engine.config import Plan, configuration
 from agyproxy.antigravity.channels.engine.permissions import Gate
 from agyproxy.antigravity.channels.engine.relay import Relay
+from agyproxy.antigravity.channels.engine.store import Claim
 from agyproxy.antigravity.channels.engine.tools import Editor, Tools
 from agyproxy.antigravity.conversation import Conversation
 from agyproxy.antigravity.failures import Failure
@@ -72,6 +73,7 @@ class Run:
         self.tools: Tools | None = None
         self._api, self._editor, self._gate, self._room = api, editor, gate, room
         self._record = gate.record
+        self.claim = Claim(gate.record)
         self._outbox, self._to_send = trio.open_memory_channel[JSON](float("inf"))
         self._subagents_at_work: set[str] = set()
         self._spent, self._own_spent = collections.Counter[str](), 0
@@ -83,7 +85,8 @@ class Run:
         log, cause = collections.deque[str](maxlen=2), ""
         try:
             async with contextlib.AsyncExitStack() as stack:
-                stack.enter_context(self._record.held())
+                stack.callback(self.claim.release)
+                self.claim.take()
                 if self._record.database.exists():
                     await trio.to_thread.run_sync(self._record.forget_broken_summary)
                 outer = await stack.enter_async_context(open_background())
@@ -104,10 +107,11 @@ class Run:
 
     def send(self, parts: list[JSON]) -> Turn:
         """Begin a turn, or steer the one that runs."""
+        if not self.turn:
+            self.relay.resume()
         turn = self.turn = self.turn or Turn()
         turn.unread, turn.prompts = turn.unread + 1, turn.prompts + 1
         self._silenced = False
-        self.relay.resume()
         self._outbox.send_nowait({"userInput": {"parts": parts}})
         if self.tools:
             self.tools.withdraw_forms()
@@ -286,6 +290,12 @@ class Run:
         if turn:
             if turn.failure and not (turn.prompts or turn.stopped):
                 self._editor.tell(turn.failure.summary, "error")
+            self._editor.save()
+            # A command in the background may yet wake the model, and so write.
+            if self.tools and not (
+                self.tools.commands.background or turn.ours or self.ending.is_set()
+            ):
+                self.claim.release()
             turn.over.set()
 
     def _gone(self, cause: str) -> None:

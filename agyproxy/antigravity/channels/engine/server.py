@@ -105,12 +105,13 @@ class Server(OwnAgent):
         earlier = self._sessions.get(id := request.session_id or "")
         if isinstance(request, ForkSession):
             record = await trio.to_thread.run_sync(Record.load(id).fork)
-            tools &= earlier.gate.tools if earlier else NO_FILTER
+            tools &= ToolFilter.from_json(record.tools) or NO_FILTER
         else:
             if earlier:
                 await self._sessions.pop(id).close()
             record = Record.load(id) if id else Record(str(uuid.uuid4()), request.cwd)
         record.cwd, record.cap = request.cwd, record.cap if cap is None else cap
+        record.tools = dict(tools.to_json())
         # Approving everything is never inherited: it has to be chosen again.
         record.mode = "default" if record.mode == "yolo" else record.mode
         record.model = await self._model_for(record)

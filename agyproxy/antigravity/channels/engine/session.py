@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import uuid
 from typing import TYPE_CHECKING
 
@@ -54,7 +55,9 @@ class Session:
         skills = skill_folders(folders, host.launch.env)
         self.gate = Gate(record, host.request, folders, skills, tools, host.api.options.sandbox)
         stage = Stage(record.id, record.cwd, self._show)
-        self._editor = Editor(host.greeting, host.request, stage, self._say, self._tell)
+        self._editor = Editor(
+            host.greeting, host.request, stage, self._say, self._tell, self._write
+        )
         self._journal = Journal(record)
         self._mcp_servers = list(opened_by.mcp_servers)
         if record.cap is not None:
@@ -80,7 +83,6 @@ class Session:
             raise
         finally:
             self._prompts.remove(scope)
-            self._write()
 
     def cancel(self) -> None:
         for scope in self._prompts:
@@ -91,7 +93,7 @@ class Session:
     async def start(self) -> None:
         """Start its engine now. A prompt does that by itself."""
         async with self._starting:
-            await self._ready(self._plan())
+            (await self._ready(self._plan())).claim.release()
 
     async def close(self) -> None:
         self.cancel()
@@ -101,10 +103,11 @@ class Session:
 
     async def _turn(self, request: Prompt) -> PromptResult:
         parts = _parts(request)
-        self._note(request)
-        while True:
+        for tries in itertools.count():
             async with self._starting:
                 run = await self._ready(self._plan())
+                if not tries:
+                    self._note(request)
                 turn = run.send([*parts, *self._mode_note()])
             await turn.over.wait()
             # The model was not reached, so nothing is done twice.
@@ -133,9 +136,12 @@ class Session:
     async def _ready(self, plan: Plan) -> Run:
         """An engine that can take a prompt. A change of plan waits for the end of the turn."""
         run = self._run
-        if run and run.turn and (run.turn.stopped or run.relay.paused):
+        while run and run.turn and run.relay.paused:
             await run.turn.over.wait()
-        if not run or run.ending.is_set() or (run.plan != plan and not run.turn):
+        if run and not run.ending.is_set():
+            run.claim.take()
+        changed = run and (run.claim.outdated or (run.plan != plan and not run.turn))
+        if not run or run.ending.is_set() or changed:
             await self._end_run()
             run = self._run = Run(plan, self._host.api, self._editor, self.gate, self._host.room)
             self._host.start_soon(run.live, self._host.launch)
@@ -193,6 +199,8 @@ class Session:
             if run.turn:
                 raise RpcError("The model is at work. Compact when it has finished.")
             turn = await run.compact()
+            if not (self._background() or run.ending.is_set()):
+                run.claim.release()
         if turn.failure:
             raise self._error(turn.failure)
         if not turn.compacted:
@@ -235,8 +243,8 @@ class Session:
         for block in request.prompt:
             if block.text is None or without_notes(block.text):
                 chunk = {"sessionUpdate": "user_message_chunk", "messageId": id}
-                chunk["content"] = block.to_json()
-                self._journal.add(Update.from_json(chunk, session_id=record.id))
+                content = {"content": block.to_json()}
+                self._journal.add(Update.from_json({**chunk, **content}, session_id=record.id))
         self._journal.write()
 
     def _show(self, update: Update, passing: bool) -> None:

@@ -7,7 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -34,6 +34,8 @@ class Record(SavedSession):
     told_mode: str = "default"
     #: If set, the session has these MCP tools, as server/tool, and no other tool.
     cap: list[str] | None = None
+    #: The filter that it was last opened with. Only a fork inherits it, which no guard sees opened.
+    tools: dict[str, list[str]] = attrs.Factory(dict)
 
     @classmethod
     def used_ones(cls) -> list[Self]:
@@ -150,12 +152,46 @@ class Record(SavedSession):
             yield {"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "failed"}
 
 
+class Claim:
+    """One engine's right to write a session. It is given up at rest, so that another window can
+    go on with the session. This engine's memory of the conversation is then out of date.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self._record, self._name = record, ""
+        self._lock: contextlib.ExitStack | None = None
+        self.outdated = False
+
+    def take(self) -> None:
+        """Raises `RpcError` if another process is at work in the session."""
+        if self._lock:
+            return
+        mark = self._record.folder / "writer"
+        with contextlib.ExitStack() as lock:
+            lock.enter_context(self._record.held())
+            try:
+                if not self._name:
+                    self._name = uuid.uuid4().hex
+                    mark.write_text(self._name)
+                self.outdated = mark.read_text() != self._name
+            except OSError as error:
+                message = f"Can't write in {self._record.folder}: {error.strerror}."
+                raise RpcError(message, data={"kind": ErrorKind.NOT_SAVED}) from None
+            if not self.outdated:
+                self._lock = lock.pop_all()
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+
+
 class Journal:
     """Writes what was shown to the history. The chunks of one message become one."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._unsaved: list[JSON] = []
+        self._unsaved: list[dict[str, Any]] = []
 
     def add(self, shown: Update) -> None:
         update = shown.to_params()["update"]

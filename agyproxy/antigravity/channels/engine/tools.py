@@ -42,6 +42,8 @@ class Editor:
     stage: Stage
     say: Callable[[str], None]
     tell: Callable[[str, str], None]
+    #: Writes what was shown to the disk.
+    save: Callable[[], None]
 
 
 class Tools:
@@ -110,8 +112,7 @@ class Tools:
                 result = await tools.get(name, self._files.change)(call)
         except RefusedError as error:
             return {"id": request["id"], "errorMessage": str(error)}
-        media = result.pop("media", [])
-        text = orjson.dumps(result).decode()
+        text, media = orjson.dumps({"result": result["result"]}).decode(), result.get("media", [])
         return {"id": request["id"], "responseJson": text, "supplementalMedia": media}
 
     @contextlib.contextmanager
@@ -138,7 +139,7 @@ class Tools:
     async def step(self, step: JSON) -> None:
         """Take a step of one of the engine's tools."""
         key, error = (step["trajectoryId"], step.get("stepIndex", 0)), step.get("errorMessage", "")
-        action = next((name for name in _ACTIONS if name in step), None)
+        action = next((name for name in _ACTIONS if name in step), "")
         if action and key not in self._by_step and (call := self._claim(step, action)):
             self._by_step[key] = call
         if step["state"] not in ("STATE_DONE", "STATE_ERROR"):
