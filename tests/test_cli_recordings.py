@@ -4,9 +4,15 @@ import json
 
 import pytest
 
+from agyproxy import dig
 from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL, spawned
 from agyproxy.testing.kernel import read_recording
 
+TITLES = {
+    "Run mcp_squawk_echo": "mcp_squawk_echo",
+    "Run ask_question": "Ask: Which color do you prefer?",
+}
+TITLE = "session_info_update"
 NAMES = [
     "config-options",
     "handshake",
@@ -119,11 +125,46 @@ def with_intended_differences(name, frames):
         update = {"sessionUpdate": "usage_update", **estimate}
         params = {"sessionId": opened["result"]["sessionId"], "update": update}
         frames.insert(-1, {"jsonrpc": "2.0", "method": "session/update", "params": params})
+    for frame in frames:
+        if error := frame.get("error"):
+            error["data"] = {"details": error["message"], **error.get("data", {})}
+        for call in (update_of(frame), dig(frame, "params", "toolCall") or {}):
+            if call.get("title") in TITLES:
+                call["title"] = TITLES[call["title"]]
     return frames
+
+
+def update_of(frame):
+    return dig(frame, "params", "update") or {}
+
+
+def without_our_additions(frames, agents):
+    """Each chunk has an id, the first prompt gives a title, and the fixes have commands."""
+    theirs = {c["name"] for f in agents for c in update_of(f).get("availableCommands", ())}
+    for update in map(update_of, frames):
+        if update.get("sessionUpdate", "").endswith("_chunk"):
+            assert update.pop("messageId")
+        elif commands := update.get("availableCommands"):
+            commands[:] = [each for each in commands if each["name"] in theirs]
+    title = next((f for f in frames if update_of(f).get("sessionUpdate") == TITLE), None)
+    return [f for f in frames if f is not title and update_of(f).get("availableCommands") != []]
+
+
+def joined(frames):
+    """Chunks that arrive together leave as one, once they have been given an id."""
+    result = []
+    for frame in frames:
+        kind = update_of(frame).get("sessionUpdate", "")
+        if kind.endswith("_chunk") and update_of(result[-1]).get("sessionUpdate") == kind:
+            update_of(result[-1])["content"]["text"] += update_of(frame)["content"]["text"]
+        else:
+            result.append(frame)
+    return result
 
 
 @pytest.mark.parametrize("name", NAMES)
 async def test_all_fixes_make_exactly_their_differences(recordings, name, tmp_path):
     file = recorded_traffic(recordings, name, tmp_path)
     received = await play(file, unheard=(4, 7) if name == "config-options" else ())
-    assert received == with_intended_differences(name, agents_frames(file))
+    expected = with_intended_differences(name, agents_frames(file))
+    assert joined(without_our_additions(received, expected)) == joined(expected)

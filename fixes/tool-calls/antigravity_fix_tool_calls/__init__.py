@@ -24,7 +24,7 @@ from agyproxy import (
     WriteTextFile,
     on,
 )
-from agyproxy.antigravity import is_antigravity, is_engine, is_kernel
+from agyproxy.antigravity import is_antigravity, is_kernel
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from antigravity_fix_tool_calls.cards import Card
 from antigravity_fix_tool_calls.editor_files import EditorFiles
@@ -132,7 +132,7 @@ class ToolCalls(Middleware):
         if card is None:
             card = Card(self.view.editor, session.cwd)
             if isinstance(update, ToolCall):
-                if (session.turn or is_engine(self.view.agent)) and not update.finished:
+                if (session.turn or not is_kernel(self.view.agent)) and not update.finished:
                     calls.open[id] = card
                 else:
                     _remember(calls.closed, id, card)
@@ -223,7 +223,7 @@ class ToolCalls(Middleware):
         return Conversation.find(session.id, view.launch.env)
 
     def _close_all(self, session: Session) -> None:
-        if is_engine(self.view.agent):  # Its commands outlive a turn, and it closes each call.
+        if not is_kernel(self.view.agent):  # Elsewhere a command or a question can outlive a turn.
             return
         calls = session.state(_Calls)
         for id, card in calls.open.items():

@@ -1,0 +1,1 @@
+"""Real editors in front of agyproxy. Run them with `nox -s editors`."""
