@@ -163,9 +163,11 @@ async def test_plan_mode_writes_and_runs_nothing(connect, model, work, flags):
     assert [path.name for path in work.iterdir()] == ["a"]
 
 
+@pytest.mark.parametrize("disabled", ["", "search_web"], ids=["unguarded", "guarded"])
 async def test_the_sandbox_confines_commands_and_leaving_it_always_asks(
-    connect, model, work, monkeypatch
+    connect, model, work, monkeypatch, disabled
 ):
+    monkeypatch.setenv("AGYPROXY_TOOL_POLICY_DISABLE", disabled)
     monkeypatch.setenv("TMPDIR", str(work))
     (outside := Path.home() / "outside").write_text("seen")
     leave = Call("run_command", CommandLine="touch left", Cwd=str(work), BypassSandbox=True)
@@ -253,3 +255,12 @@ async def test_a_disabled_tool_is_off_in_any_mode_and_in_a_fork(connect, model, 
         params = {"sessionId": editor.session_id, "cwd": str(work), "mcpServers": []}
         await editor.prompt("Go", (await editor.request("session/fork", params))["sessionId"])
     assert ["run_command" in request.tools for request in model.requests] == [False, False]
+
+
+async def test_an_approved_plan_is_carried_out(connect, model, work):
+    model.script("1. Write a.\n2. Check it.", write_file(work / "a", "x"), "Done.")
+    async with connect() as editor:
+        await editor.set_mode("plan")
+        reply = await editor.prompt("Plan it")
+    assert asked(editor)[0]["kind"] == "switch_mode"
+    assert (reply.stop_reason, (work / "a").read_text()) == ("end_turn", "x")

@@ -90,29 +90,35 @@ class Gate:
 
     def _needs_asking(self, call: Call) -> bool:
         mode, name = self.record.mode, call.built_in
-        folders = [*self.workspaces, str(self.record.notes)]
-        folders += self.readable if name in _READS else []
-        outside = not all(_within(path, folders) for path in call.paths)
-        if self.sandbox and (outside or call.leaves_sandbox):
+        if self.sandbox and (self._is_outside(call) or call.leaves_sandbox):
             return True
         if mode == "yolo" or name in _HARMLESS:
             return False
-        if mode != "plan" and self._scope(call) in self._always:
+        if not self._is_ordinary(call):
+            return True
+        if name in _READS or (mode == "auto_edit" and call.kind == "edit"):
             return False
-        if name in _READS:
-            return outside
-        # Git runs what is written in its folder.
-        in_git = any(".git" in Path(os.path.realpath(path).lower()).parts for path in call.paths)
-        return not (mode == "auto_edit" and call.kind == "edit" and not outside and not in_git)
+        return mode == "plan" or self._scope(call) not in self._always
+
+    def _is_outside(self, call: Call) -> bool:
+        folders = [*self.workspaces, str(self.record.notes)]
+        folders += self.readable if call.built_in in _READS else []
+        return not all(_within(path, folders) for path in call.paths)
+
+    def _is_ordinary(self, call: Call) -> bool:
+        """Whether an earlier choice of the user's can cover it. Git runs what is in its folder."""
+        if self._is_outside(call) or call.leaves_sandbox:
+            return False
+        written = call.paths if call.kind == "edit" else []
+        return not any(".git" in Path(os.path.realpath(path).lower()).parts for path in written)
 
     def _scope(self, call: Call) -> str:
-        """What "for this session" covers: one command, one file, one address or one MCP tool."""
+        """What "for this session" covers: one tool, and of commands and addresses only that one."""
         named = [call.arguments.get(key) for key in ("CommandLine", "Cwd", "Url")]
-        what = [call.name] if call.server else [*named, *map(os.path.realpath, call.paths)]
-        return json.dumps([call.server, call.name, what])
+        return json.dumps([call.server, call.name, [] if call.server else named])
 
     async def _ask(self, call: Call) -> None:
-        lasting = not (call.leaves_sandbox or self.record.mode == "plan")
+        lasting = self._is_ordinary(call) and self.record.mode != "plan"
         request = RequestPermission(
             session_id=self.record.id,
             tool_call=call.fields(),
