@@ -6,6 +6,7 @@ in the path or ask for a bearer token.
 """
 
 import contextlib
+import functools
 import hmac
 import ipaddress
 import logging
@@ -25,8 +26,6 @@ _SECONDS_TO_SEND_A_BODY = 30
 Headers = Iterable[tuple[bytes, bytes]]
 
 _log = logging.getLogger("agyproxy.http")
-# Hypercorn announces each start at INFO.
-_log.setLevel(logging.WARNING)
 
 
 def is_loopback(host: str) -> bool:
@@ -181,20 +180,18 @@ class Server:
             self._socket.close()
             raise
         import hypercorn
-        import hypercorn.trio
+
+        from agyproxy.transports._http_connection import speak_http
 
         config = hypercorn.Config()
-        config.bind = [f"fd://{self._socket.detach()}"]
         config.errorlog = _log
         config.include_server_header = False
         # Longer than clients keep an idle connection, so none is closed just as it is reused.
         config.keep_alive_timeout = 120
-        await hypercorn.trio.serve(self._app, config, mode="asgi")
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._socket))
+        await trio.serve_listeners(functools.partial(speak_http, self._app, config), [listener])
 
     async def _app(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "lifespan":
-            while True:
-                await send({"type": f"{(await receive())['type']}.complete"})
         exchange = Exchange(scope, receive, send, self._max_body)
         try:
             host, origin = exchange.header("host") or "", exchange.header("origin")

@@ -136,3 +136,16 @@ async def test_a_websocket_is_checked_too():
             async with trio_websocket.open_websocket_url(url, extra_headers=[("Origin", "null")]):
                 pass
         assert refusal.value.status_code == 403
+
+
+async def test_the_socket_of_a_client_that_has_left_is_closed():
+    async with (
+        serving() as (server, _),
+        await trio.open_tcp_stream("127.0.0.1", server.port) as stream,
+    ):
+        await stream.send_all(b"GET / HTTP/1.1\r\nHost: 127.0.0.1:%d\r\n\r\n" % server.port)
+        assert (await stream.receive_some()).startswith(b"HTTP/1.1 200")
+        await stream.send_eof()
+        with trio.fail_after(20):
+            async for _ in stream:
+                pass
