@@ -146,6 +146,13 @@ def bench(session):
 
 
 @nox.session
+def bench_engine(session):
+    """Compare a first turn on the engine channel with a plain script on Google's SDK."""
+    install(session, "test", editable=False)
+    session.run("python", "-m", "tests.engine_channel.bench", *session.posargs)
+
+
+@nox.session
 def soak(session):
     """Drive real processes through many turns and faults. `-- --short` is the form for CI."""
     install(session, "test")
