@@ -5,6 +5,7 @@ the agent's end, keeps both from it. `ImpliedApprovals`, at the editor's end, th
 user's name what the guards have let through. Everything between the two sees the user's own choice.
 """
 
+import json
 import os
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -28,8 +29,9 @@ from agyproxy.acp.requests import (
 from agyproxy.acp.settings import MODE
 from agyproxy.acp.settings_adapter import settings_shown_to
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, ToolUpdate
-from agyproxy.acp.view import Session
+from agyproxy.acp.view import Session, View
 from agyproxy.antigravity import phrases
+from agyproxy.antigravity.home import conversations_dir
 from agyproxy.antigravity.identity import is_antigravity, is_kernel, is_stream_json
 from agyproxy.antigravity.tool_filter import replace_meta, saved_meta
 from agyproxy.antigravity.tool_identity import Tool, candidates, starts_unchecked_subagent
@@ -45,6 +47,8 @@ _APPROVES_EDITS = {"autoedit", "acceptedits"}
 #: In `auto` the agent decides what to ask about. We can't imitate that, so the user is asked.
 _UNASKED = {*_APPROVES_ALL, *_APPROVES_EDITS, "auto"}
 _ASKING = ("default", "ask", "readonly")
+#: The sign-in methods of accounts that can have an administrator.
+_MANAGED = ("oauth-business", "agent-platform")
 _ALWAYS = SessionRecords("allowed-always")
 _WILL_NOT_ASK = "It will run commands and change files without asking."
 
@@ -363,6 +367,19 @@ def _implied(option_id: str) -> PermissionResult:
     return PermissionResult(outcome=outcome, meta={"agyproxy": {"implied": True}})
 
 
+def _is_managed(view: View) -> bool:
+    """Whether the kernel's saved sign-in method is an enterprise's. That file has no secrets."""
+    if not is_kernel(view.agent) or view.launch.remote or view.replaying:
+        return False
+    try:
+        saved = json.loads(
+            conversations_dir(view.launch.env).with_name("settings.json").read_bytes()
+        )
+    except (OSError, ValueError):
+        return False
+    return dig(saved, "auth", "type") in _MANAGED
+
+
 class ImpliedApprovals(CoreStage):
     place = Place.EDITOR
 
@@ -394,6 +411,8 @@ class ImpliedApprovals(CoreStage):
                 return False
         elif not (session.state(_Asking).chosen or is_guarded(self, session)):
             return False  # The agent knows the mode, and has its reasons to ask.
+        elif call.kind == "execute" and _is_managed(self.view):
+            return False  # A policy may force this request, and it looks like any other.
         mode = _plain(settings_shown_to(self, session).mode)
         if mode in _APPROVES_EDITS and (tool := Tool.of(call)).kind == "edit":
             return is_kernel(self.view.agent) or _in_workspace(session, tool.paths)

@@ -243,3 +243,15 @@ async def test_a_plan_is_approved_or_answered_among_all_the_fixes(kernel, tmp_pa
         else:
             editor.choose(dialog, answer)
         assert ("Built." in (await reply).text) == (answer != "typed")
+
+
+@pytest.mark.parametrize(("method", "asks"), [("oauth-business", 1), ("oauth-personal", 0)])
+@on_mock_clock
+async def test_a_guarded_yolo_approves_no_command_that_a_policy_may_force(kernel, method, asks):
+    settings = kernel.home / "antigravity-acp" / "settings.json"
+    settings.parent.mkdir(parents=True, exist_ok=True)
+    settings.write_text(f'{{"auth": {{"type": "{method}"}}}}')
+    async with simulate(NoRm(), agent=kernel) as editor:
+        await editor.set_mode("yolo")
+        assert (await editor.prompt("run rm x ;; run ls")).text == "Refused.Done."
+        assert len(editor.messages(ASKS)) == asks

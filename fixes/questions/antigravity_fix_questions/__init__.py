@@ -19,6 +19,7 @@ from agyproxy import (
     RequestPermission,
     RpcError,
     Session,
+    ToolCall,
     ToolCallUpdate,
     Turn,
     UntypedRequest,
@@ -26,11 +27,15 @@ from agyproxy import (
     on,
 )
 from agyproxy.antigravity import KernelFix, phrases
-from agyproxy.antigravity.background import running_commands
+from agyproxy.antigravity.background import has_stored_work, running_commands, starts_subagent
 from antigravity_fix_questions import question
 from antigravity_fix_questions.question import Answer, is_question
 
 _WAITS = "waits for the running commands, which it would end. Cancel the turn to end them now."
+_SUBAGENTS_WAIT = (
+    "Your message waits, as it would end the running subagents. Answer the dialog to go on, or "
+    "cancel the turn to end them now."
+)
 
 
 class _Answered(NamedTuple):
@@ -43,6 +48,8 @@ class _Dialogs:
     #: What the editor shows for a turn, by the scope that withdraws it. `Attempt.dialogs` also
     #: has requests that middleware is deciding on, which no message can answer.
     open: dict[trio.CancelScope, RequestPermission] = attrs.Factory(dict)
+    #: The ids of the calls that start a subagent.
+    subagents: set[str] = attrs.Factory(set)
     #: Whether a question was answered as cancelled.
     skipped: bool = False
     #: A form's answer in the user's own words, which has yet to reach the model.
@@ -161,19 +168,34 @@ class Questions(KernelFix):
         """End the turns that wait at a dialog, and return the message with a note on each."""
         session, state = self.turn.session, self.turn.session.state(_SessionState)
         blocked: list[Turn] = []
-        if phrases.is_stop_word(request.text) or not running_commands(session):
+        stops = phrases.is_stop_word(request.text)
+        if stops or not (running_commands(session) or _started_subagents(session)):
             request, blocked = self._cancel_blocked(request)
-        elif _blocked(session):
+        elif _blocked(session) and running_commands(session):
             self.tell(session.id, f"Your message {_WAITS}")
         with self.turn.until_cancelled():
             async with state.waiting:
                 while _blocked(session) and running_commands(session):
                     await state.changed.park()
                 if not blocked:
+                    await self._spare_subagents(session)
                     request, blocked = self._cancel_blocked(request)
                 for each in blocked:
                     await each.finished()
         return request
+
+    async def _spare_subagents(self, session: Session) -> None:
+        """A subagent's end doesn't show while its parent waits, so the user has to decide."""
+        if _started_subagents(session) and await has_stored_work(session, self.view) is not False:
+            self.tell(session.id, _SUBAGENTS_WAIT)
+            while _blocked(session):
+                await session.state(_SessionState).changed.park()
+
+    @on
+    def note_subagent(self, call: ToolCall) -> ToolCall:
+        if starts_subagent(call) and (turn := self.session(call).turn):
+            turn.state(_Dialogs).subagents.add(call.tool_call_id)
+        return call
 
     def _cancel_blocked(self, request: Prompt) -> tuple[Prompt, list[Turn]]:
         blocked = _blocked(self.turn.session)
@@ -239,6 +261,14 @@ class Questions(KernelFix):
 
 def _blocked(session: Session) -> list[Turn]:
     return [each for each in session.turns if each.state(_Dialogs).open and not each.cancelled]
+
+
+def _started_subagents(session: Session) -> bool:
+    """Whether a turn that waits at a dialog has started one. One that is asked about has not."""
+    return any(
+        dialogs.subagents - {each.tool_call.tool_call_id for each in dialogs.open.values()}
+        for dialogs in (turn.state(_Dialogs) for turn in _blocked(session))
+    )
 
 
 def _is_asked_again(earlier: RequestPermission, asked: RequestPermission) -> bool:

@@ -168,3 +168,33 @@ async def test_a_stop_word_does_not_wait_for_a_background_command():
         with trio.fail_after(5):
             await editor.prompt("Stop!")
         assert reply.stop_reason == "cancelled"
+
+
+@pytest.mark.parametrize("text", ["Also the door.", "stop"])
+@on_mock_clock
+async def test_only_a_stop_word_at_a_dialog_ends_a_subagent(text):
+    finished = []
+
+    async def child(turn):
+        await turn.stall(100)
+        finished.append(True)
+
+    async def parent(turn):
+        if turn.text == "Go.":
+            await turn.subagent("Sander", child)
+            await turn.ask("Which colour?", "red", "blue")
+            await turn.wait()
+        await turn.say("Heard.")
+
+    async with editor_named("any", Kernel(model=parent)) as editor:
+        await editor.set_mode("yolo")
+        editor.permission, first = None, editor.prompt("Go.")
+        dialog = await editor.next(ASK)
+        second = editor.prompt(text)
+        if text != "stop":
+            await trio.sleep(10)
+            assert "would end the running subagents" in editor.seen().notices[0]
+            editor.answer(dialog, {"outcome": {"outcome": "selected", "optionId": "1"}})
+        await first
+        await second
+    assert (bool(finished), first.stop_reason == "cancelled") == (text != "stop", text == "stop")
