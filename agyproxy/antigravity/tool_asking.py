@@ -32,7 +32,7 @@ from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, ToolUpda
 from agyproxy.acp.view import Session, View
 from agyproxy.antigravity import phrases
 from agyproxy.antigravity.home import conversations_dir
-from agyproxy.antigravity.identity import is_antigravity, is_kernel, is_stream_json
+from agyproxy.antigravity.identity import is_antigravity, is_engine, is_kernel, is_stream_json
 from agyproxy.antigravity.tool_filter import replace_meta, saved_meta
 from agyproxy.antigravity.tool_identity import Tool, candidates, starts_unchecked_subagent
 from agyproxy.bus import Forward, Misfit, RpcError, UntypedRequest, on
@@ -413,6 +413,8 @@ class ImpliedApprovals(CoreStage):
             return False  # The agent knows the mode, and has its reasons to ask.
         elif call.kind == "execute" and _is_managed(self.view):
             return False  # A policy may force this request, and it looks like any other.
+        elif is_engine(self.view.agent) and not _option(request, "allow_always"):
+            return False  # Only the user may allow this one, as for leaving the sandbox.
         mode = _plain(settings_shown_to(self, session).mode)
         if mode in _APPROVES_EDITS and (tool := Tool.of(call)).kind == "edit":
             return is_kernel(self.view.agent) or _in_workspace(session, tool.paths)
