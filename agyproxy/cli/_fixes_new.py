@@ -70,7 +70,7 @@ from $module import $cls
 
 @on_mock_clock
 async def test_the_model_gets_the_note() -> None:
-    async with simulate($cls()) as editor:
+    async with simulate($cls(), installed=True) as editor:
         await editor.prompt("Why is the sky blue?")
         assert "Be brief." in editor.agent.prompts[0].text
 """

@@ -12,6 +12,7 @@ from agyproxy.acp.proxy import Proxy
 from agyproxy.acp.view import Preferences
 from agyproxy.bus import open_background
 from agyproxy.testing.editor import Editor
+from agyproxy.testing.installed import beside_installed
 from agyproxy.testing.kernel import Kernel
 from agyproxy.testing.traffic import Traffic
 from agyproxy.transports.launch import Launch
@@ -128,6 +129,7 @@ class Simulation(Editor):
 @contextlib.asynccontextmanager
 async def simulate(
     *middleware: Middleware,
+    installed: bool = False,
     agent: Agent | None = None,
     start: bool = True,
     capabilities: Mapping[str, Any] | None = None,
@@ -140,6 +142,8 @@ async def simulate(
 ) -> AsyncIterator[Simulation]:
     """Run `middleware` in a real proxy, and yield its editor.
 
+    With `installed`, the installed fixes run too, in a scratch home that ends with the block.
+
     `agent` defaults to the simulated kernel. With `start`, the handshake is made, offering
     `capabilities`, and a session is open. With `direct` there is no proxy at all. With
     `files`, the editor offers to read and write files, and keeps them in that dict.
@@ -151,21 +155,28 @@ async def simulate(
     if files is not None:
         editor.files = files
         capabilities = {"fs": {"readTextFile": True, "writeTextFile": True}, **(capabilities or {})}
-    if not direct:
-        editor.proxy = Proxy(
-            middleware,
-            lambda: launch,
-            spawn=editor._spawn,
-            preferences=preferences,
-            observer=editor.traffic,
-            stderr=editor._logged,
-        )
+    if installed and isinstance(agent, Kernel) and agent.home and "GEMINI_HOME" not in launch.env:
+        launch = launch.with_env(GEMINI_HOME=str(agent.home))
     try:
-        async with editor._direct(launch) if direct else editor._proxied():
-            if start:
-                await editor.initialize(**(capabilities or {}))
-                await editor.new_session()
-            yield editor
+        with (
+            beside_installed(middleware)
+            if installed
+            else contextlib.nullcontext(middleware) as chain
+        ):
+            if not direct:
+                editor.proxy = Proxy(
+                    chain,
+                    lambda: launch,
+                    spawn=editor._spawn,
+                    preferences=preferences,
+                    observer=editor.traffic,
+                    stderr=editor._logged,
+                )
+            async with editor._direct(launch) if direct else editor._proxied():
+                if start:
+                    await editor.initialize(**(capabilities or {}))
+                    await editor.new_session()
+                yield editor
     finally:
         # Even if the test failed first, since the fault is the likelier cause.
         for name, error in () if allow_faults else editor.traffic.faults:

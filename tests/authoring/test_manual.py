@@ -31,7 +31,7 @@ def blocks(name):
 
 SAMPLES = [
     pytest.param(code, id=f"{name}-{number}")
-    for name in ("api", "testing", "recordings", "contributing")
+    for name in ("api", "guards", "testing", "recordings", "contributing")
     for number, (language, code) in enumerate(blocks(name), 1)
     if language == "python"
 ]
@@ -50,8 +50,11 @@ def test_a_sample_runs(code, tmp_path, monkeypatch):
             signatures(value)
 
 
-def mentioned(name):
-    prose = re.sub(r"^```.*?^```$", "", page(name), flags=re.MULTILINE | re.DOTALL)
+REFERENCE = ("api", "api-antigravity", "api-embedding")
+
+
+def mentioned(*names):
+    prose = re.sub(r"^```.*?^```$", "", "".join(map(page, names)), flags=re.MULTILINE | re.DOTALL)
     return set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", prose))))
 
 
@@ -62,7 +65,9 @@ def public_names(module):
 
 @pytest.mark.parametrize("module", ["", ".bus", ".antigravity", ".cli", ".paths", ".errors"])
 def test_the_reference_has_every_public_name(module):
-    assert public_names(importlib.import_module(f"agyproxy{module}")) - mentioned("api") == set()
+    assert (
+        public_names(importlib.import_module(f"agyproxy{module}")) - mentioned(*REFERENCE) == set()
+    )
 
 
 def test_the_reference_has_every_member():
@@ -71,7 +76,8 @@ def test_the_reference_has_every_member():
     members |= {field.name for cls in filter(attrs.has, classes) for field in attrs.fields(cls)}
     between_the_bus_and_its_messages = {"from_frame", "to_frame"}
     error_kinds = {kind.name for kind in agyproxy.ErrorKind if kind.value in mentioned("errors")}
-    missing = members - mentioned("api") - between_the_bus_and_its_messages - error_kinds
+    members -= {field.name for field in attrs.fields(agyproxy.Habits)} & mentioned("editors")
+    missing = members - mentioned(*REFERENCE) - between_the_bus_and_its_messages - error_kinds
     assert {name for name in missing if not name.startswith("_")} == set()
 
 
