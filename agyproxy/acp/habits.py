@@ -22,6 +22,8 @@ class Habits:
     shows_raw_content: bool = False
     #: It reads a tool call's title as Markdown.
     titles_are_markdown: bool = False
+    #: It drops a tool call's update whose `rawInput` or `rawOutput` is not an object.
+    needs_objects: bool = False
     #: It adds a card for each update of a plan, in place of changing the last one.
     repeats_plans: bool = False
     #: It removes an error from the screen at the next message.
@@ -46,7 +48,7 @@ _BY_NAME = {
         shows_raw_content=True,
         repeats_plans=True,
     ),
-    "toad": Habits(shows_only_details=True),
+    "toad": Habits(needs_objects=True, shows_only_details=True),
     "vscode-acp-client": Habits(repeats_plans=True),
     "zed": Habits(
         seconds_to_repeat_commands=3,

@@ -68,7 +68,7 @@ def test_a_thread(desk):
         toad.say("Ask me about the licence")
         toad.shows("Which licence?", "MIT", "Apache", name="question")
         toad.press("Down", "Enter")
-        toad.shows("You chose Apache.", name="answered")
+        toad.shows("You chose Apache.", "Which licence? ✔", name="answered")
 
         toad.say("Explain the code")
         toad.shows("Your Antigravity quota is used up", name="error")

@@ -61,6 +61,10 @@ class Card:
 
     def show(self, update: ToolUpdate) -> list[ToolUpdate]:
         """What to send in place of an update."""
+        shown = self._show(update)
+        return list(map(_with_raw_objects, shown)) if self.editor.habits.needs_objects else shown
+
+    def _show(self, update: ToolUpdate) -> list[ToolUpdate]:
         self.kind, self.status = update.kind or self.kind, update.status or self.status
         self.has_content |= bool(update.content)
         if update.title and (title := self.titled(update)) != update.title:
@@ -150,3 +154,11 @@ class Card:
         # A terminal keeps only so many lines, and a message must fit the editor's limit.
         data = data[-_MOST_AT_ONCE:]
         return {"terminal_output": {"terminal_id": id, "data": data}} if data else {}
+
+
+def _with_raw_objects(update: ToolUpdate) -> ToolUpdate:
+    if isinstance(update.raw_input, str):
+        update = attrs.evolve(update, raw_input=arguments_of(update))
+    if isinstance(update.raw_output, str):
+        update = attrs.evolve(update, raw_output={"text": update.raw_output})
+    return update

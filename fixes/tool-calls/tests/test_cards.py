@@ -164,3 +164,15 @@ async def test_a_permission_request_does_not_take_the_terminal_away():
         agent.start("session/request_permission", params)
         asked = await editor.next("session/request_permission")
     assert "content" not in asked["params"]["toolCall"]
+
+
+@on_mock_clock
+async def test_toad_gets_objects_since_it_drops_other_updates():
+    async with simulate(ToolCalls(), start=False) as editor:
+        await editor.initialize("toad")
+        await editor.new_session()
+        await editor.prompt("read a ;; ask")
+        await editor.load()
+        calls = editor.seen().tool_calls
+    assert {type(call[key]) for call in calls for key in ("rawInput", "rawOutput")} == {dict}
+    assert calls[2]["rawInput"]["AbsolutePath"] == "/work/a"
