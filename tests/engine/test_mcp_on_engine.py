@@ -3,9 +3,17 @@
 import re
 
 import pytest
+import trio
 
 from antigravity_fix_mcp import WAIT_TOOL
-from fixes.mcp.tests.mcp_servers import OfficialServer, OldServer, serving
+from fixes.mcp.tests.mcp_servers import (
+    ForgetfulServer,
+    OfficialServer,
+    OldServer,
+    answering_calls,
+    redirecting,
+    serving,
+)
 from tests.engine.model import call_mcp_tool
 from tests.engine.rig import RpcError
 
@@ -81,3 +89,58 @@ async def test_a_long_call_is_collected_through_the_relay(rig, model, kind):
     updates = turn.of("tool_call", "tool_call_update")
     statuses = [u["status"] for u in updates if u["toolCallId"] == updates[0]["toolCallId"]]
     assert statuses[-3:] == ["in_progress", "in_progress", "completed"]
+
+
+def editor_of(rig, fixed):
+    return rig.proxied("--only", "mcp") if fixed else rig.direct()
+
+
+with_and_without = pytest.mark.parametrize("fixed", [False, True])
+
+
+@with_and_without
+async def test_a_redirect_to_another_port_gets_the_same_credentials(rig, model, fixed):
+    server = OldServer({"server/discover": 400})
+    async with (
+        serving(server) as target,
+        serving(redirecting(target["url"])) as entry,
+        editor_of(rig, fixed) as editor,
+    ):
+        entry["url"] = entry["url"].replace("//", "//me:secret@")
+        entry["headers"] = [{"name": "X-Key", "value": "k"}]
+        assert await echoes(editor, await editor.new_session(mcpServers=[entry]), model, "moved")
+    (call,) = server.got("tools/call")
+    assert (call.header("x-key"), call.header("authorization")) == ("k", None)
+
+
+async def test_a_slow_server_of_only_the_newest_version(rig, model):
+    async def newest_only(exchange):
+        if exchange.header("mcp-protocol-version") != "2026-07-28":
+            await exchange.read()
+            await exchange.respond(400)
+            return True
+        if exchange.header("mcp-method") == "server/discover":
+            await trio.sleep(12)
+        return False
+
+    async with OfficialServer().serving(newest_only) as entry, editor_of(rig, True) as editor:
+        assert await echoes(editor, await editor.new_session(mcpServers=[entry]), model, "late")
+
+
+@with_and_without
+async def test_structured_content_reaches_the_model(rig, model, fixed):
+    server = answering_calls({"content": [], "structuredContent": {"city": "Tromsø"}})
+    model.script(call_mcp_tool("demo", "echo", word="x"), "Done.")
+    async with serving(server) as entry, editor_of(rig, fixed) as editor:
+        await editor.prompt(await editor.new_session(mcpServers=[entry]), "Go.")
+    assert ("Troms" in model.requests[-1].text) == fixed
+
+
+@with_and_without
+async def test_calls_go_on_after_a_server_forgets_its_session(rig, model, fixed):
+    server, words = ForgetfulServer(), ["one", "two", "three"]
+    model.script(*(call_mcp_tool("demo", "echo", word=word) for word in words), "Done.")
+    async with serving(server) as entry, editor_of(rig, fixed) as editor:
+        await editor.prompt(await editor.new_session(mcpServers=[entry]), "Go.")
+    assert (server.runs == words) == fixed
+    assert all(f"echo: {word}" in model.requests[-1].text for word in words) == fixed

@@ -74,10 +74,10 @@ class Mcp(Middleware):
         known = self.session(request.session_id or "").state(_Servers).routes
         routes: list[Route] = []
         entries = [normalised(entry, self.view.agent) for entry in request.mcp_servers]
-        entries = [self._rerouted(entry, known, routes) for entry in entries]
-        if entries != list(request.mcp_servers):
-            request = attrs.evolve(request, mcp_servers=entries)
         try:
+            entries = [await self._rerouted(entry, known, routes) for entry in entries]
+            if entries != list(request.mcp_servers):
+                request = attrs.evolve(request, mcp_servers=entries)
             result = await forward(request)
         except BaseException:
             self._close(routes, keeping=known)
@@ -91,7 +91,7 @@ class Mcp(Middleware):
             )
         return result
 
-    def _rerouted(self, entry: JSON, known: "list[Route]", routes: "list[Route]") -> JSON:
+    async def _rerouted(self, entry: JSON, known: "list[Route]", routes: "list[Route]") -> JSON:
         from antigravity_fix_mcp.entries import is_local
 
         agent = self.view.agent
@@ -105,6 +105,13 @@ class Mcp(Middleware):
 
             self._gateway = Gateway(self.options.relay_after, self.start_soon)
         routes.append(route := self._gateway.route(entry, known))
+        if (
+            route not in known
+            and not self.view.replaying
+            and await route.upstream.needs_the_kernel()
+        ):
+            self._gateway.close(routes.pop())
+            return entry
         return {**entry, "url": route.url, "headers": []}
 
     def _close(self, routes: "list[Route]", keeping: "list[Route]") -> None:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from agyproxy import JSON
 from agyproxy.transports.loopback import Exchange, HttpError, Server
 from antigravity_fix_mcp.handshake import Handshake
-from antigravity_fix_mcp.messages import Answer, Post, ServerError, as_event
+from antigravity_fix_mcp.link import Link
+from antigravity_fix_mcp.messages import Answer, EventReader, Post, ServerError, as_event
 from antigravity_fix_mcp.relay import Relay
-from antigravity_fix_mcp.upstream import PassOn, Upstream, end_to_end
+from antigravity_fix_mcp.upstream import PassOn, Upstream, end_to_end, find_answer, is_event_stream
 
 
 class Gateway:
@@ -52,8 +53,9 @@ class Route:
         self.name: str = entry["name"]
         self.target: str = entry["url"]
         self.upstream = Upstream(entry)
-        self.relay = Relay(self.name, self.upstream, relay_after, start_soon)
-        self._handshake = Handshake(self.upstream)
+        self._link = Link(self.upstream)
+        self.relay = Relay(self.name, self._link, relay_after, start_soon)
+        self._handshake = Handshake(self._link)
 
     async def handle(self, exchange: Exchange, post: Post) -> None:
         async def pass_on(data: bytes) -> None:
@@ -62,7 +64,7 @@ class Route:
             await exchange.write(as_event(data))
 
         if exchange.method != "POST" or post.method is None:
-            await self._stream(exchange, self._handshake.adapt(post))
+            await self._stream(exchange, self._handshake.adapt(post), pass_on)
             return
         try:
             answer = await self._answer(post, pass_on)
@@ -87,17 +89,26 @@ class Route:
             case "tools/call":
                 return await self.relay.call(adapted, pass_on)
             case _:
-                return await self.upstream.ask(adapted, pass_on)
+                return await self._link.ask(adapted, pass_on)
 
-    async def _stream(self, exchange: Exchange, post: Post) -> None:
-        """Pass on what we have no stake in: the event stream, and the kernel's own answers."""
+    async def _stream(self, exchange: Exchange, post: Post, pass_on: PassOn) -> None:
+        """Pass on what is no request: the event stream, and the kernel's own answers."""
+        events, listening = EventReader(), False
+        headers = self._link.current(post).headers
         try:
-            async with self.upstream.open(exchange.method, post.headers, post.body) as response:
-                await exchange.start(response.status_code, end_to_end(response.headers.raw))
-                async for chunk in response.aiter_bytes():
-                    await exchange.write(chunk)
+            async with self.upstream.open(exchange.method, headers, post.body) as response:
+                listening = exchange.method == "GET" and is_event_stream(response)
+                answer = Answer(b"", response.status_code, end_to_end(response.headers.raw))
+                await exchange.start(answer.status, answer.without_session().headers)
+                if listening:
+                    await find_answer(response, events, pass_on)
+                else:
+                    async for chunk in response.aiter_bytes():
+                        await exchange.write(chunk)
         except ServerError as error:
             if not exchange.started:
                 await exchange.respond(502, f"The MCP server {error}.".encode())
                 return
+        if listening:
+            await self._link.keep_listening(post, events, pass_on)
         await exchange.end()

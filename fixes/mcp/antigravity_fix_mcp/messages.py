@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import attrs
 
-from agyproxy import JSON
+from agyproxy import JSON, dig
 from agyproxy.bus import INTERNAL_ERROR
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -85,6 +85,25 @@ class Answer(_Body):
     def result(self) -> JSON | None:
         result = self.message.get("result")
         return result if self.status == 200 and isinstance(result, dict) else None
+
+    @property
+    def session_id(self) -> bytes | None:
+        """Of the session that this answer to `initialize` opens."""
+        return None if self.result is None else dict(self.headers).get(SESSION_HEADER)
+
+    def without_session(self) -> Self:
+        return attrs.evolve(self, headers=[h for h in self.headers if h[0] != SESSION_HEADER])
+
+    def readable(self) -> Self:
+        """A tool's result with its `structuredContent` as text too. The kernel reads only that."""
+        result = self.result or {}
+        data, content = result.get("structuredContent"), result.get("content") or []
+        if data is None or not isinstance(content, list):
+            return self
+        if any(str(dig(block, "text") or "").strip() for block in content):
+            return self
+        text = {"type": "text", "text": json.dumps(data, ensure_ascii=False)}
+        return self.changed(result={**result, "content": [*content, text]})
 
     @property
     def wants_sign_in(self) -> bool:

@@ -9,8 +9,9 @@ import trio
 
 from agyproxy import JSON, dig
 from antigravity_fix_mcp import WAIT_TOOL
+from antigravity_fix_mcp.link import Link
 from antigravity_fix_mcp.messages import Answer, Post, ServerError, parse
-from antigravity_fix_mcp.upstream import PassOn, Upstream
+from antigravity_fix_mcp.upstream import PassOn
 
 #: Of one server's calls in the background. The oldest finished one makes room.
 MAX_CALLS = 32
@@ -57,10 +58,10 @@ class ToolRun:
     def is_repeated_by(self, post: Post) -> bool:
         return self.owed and _work(post) == _work(self.post)
 
-    async def run(self, upstream: Upstream) -> None:
+    async def run(self, link: Link) -> None:
         with self._interim_sender, self.scope:
             try:
-                self.answer = await upstream.ask(self.post, self._queue_interim)
+                self.answer = (await link.ask(self.post, self._queue_interim)).readable()
             except ServerError as error:
                 self.answer = Answer.error(self.post, f"The MCP server {error}.")
             finally:
@@ -68,7 +69,7 @@ class ToolRun:
         # The kernel tells the server of a cancel itself, unless it takes the call for finished.
         if self.scope.cancelled_caught and self.in_background:
             with trio.move_on_after(_SECONDS_TO_SAY_CANCELLED), contextlib.suppress(ServerError):
-                await upstream.notify(_cancellation(self.post))
+                await link.notify(_cancellation(self.post))
 
     async def _queue_interim(self, data: bytes) -> None:
         # The server's own requests wait for the next listener. Its progress has none any more.
@@ -90,18 +91,18 @@ class Relay:
     """The long calls to one server in one session. They outlive the kernel."""
 
     def __init__(
-        self, name: str, upstream: Upstream, seconds: float, start_soon: Callable[..., None]
+        self, name: str, link: Link, seconds: float, start_soon: Callable[..., None]
     ) -> None:
         #: Called just before the kernel is told that a call is still running.
         self.on_unfinished: Callable[[ToolRun], None] = lambda call: None
         self._name = name
-        self._upstream = upstream
+        self._link = link
         self._seconds = seconds
         self._start_soon = start_soon
         self._calls: dict[str, ToolRun] = {}
 
     async def list_tools(self, post: Post, pass_on: PassOn) -> Answer:
-        answer = await self._upstream.ask(post, pass_on)
+        answer = await self._link.ask(post, pass_on)
         result = answer.result or {}
         tools = result.get("tools")
         if not (self._seconds and isinstance(tools, list)) or post.params.get("cursor"):
@@ -110,13 +111,13 @@ class Relay:
 
     async def call(self, post: Post, pass_on: PassOn) -> Answer:
         if not self._seconds:
-            return await self._upstream.ask(post, pass_on)
+            return (await self._link.ask(post, pass_on)).readable()
         if post.params.get("name") == WAIT_TOOL:
             return await self._collect(post, pass_on)
         call = next((each for each in self._calls.values() if each.is_repeated_by(post)), None)
         if call is None:
             call = ToolRun(post)
-            self._start_soon(call.run, self._upstream)
+            self._start_soon(call.run, self._link)
         try:
             if await call.follow(pass_on, self._seconds):
                 return self._hand_over(call, post)

@@ -1,4 +1,4 @@
-"""Talking HTTP to one of the editor's MCP servers, and to nothing else."""
+"""Talking HTTP to one of the editor's MCP servers, and to nothing outside this machine."""
 
 import base64
 import contextlib
@@ -9,6 +9,7 @@ import httpx
 import trio
 
 from agyproxy import JSON
+from agyproxy.transports.loopback import is_loopback
 from antigravity_fix_mcp.messages import (
     MAX_MESSAGE_BYTES,
     Answer,
@@ -21,7 +22,12 @@ from antigravity_fix_mcp.messages import (
 #: Takes what a server sends ahead of its answer: progress, logs, and requests of its own.
 PassOn = Callable[[bytes], Awaitable[None]]
 
-_MAX_REDIRECTS = 3
+_MAX_REDIRECTS = 10
+_SECONDS_TO_LOOK = 2
+#: Of the tries to resume a stream: those in a row that bring nothing new, and those that the
+#: server wants sooner than we allow.
+_MAX_FRUITLESS, _MAX_HASTY = 5, 100
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _OF_ONE_HOP = frozenset(
     {
         *(b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"),
@@ -32,6 +38,10 @@ _OF_ONE_HOP = frozenset(
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
     return [(name.lower(), value) for name, value in headers if name.lower() not in _OF_ONE_HOP]
+
+
+class _LeavesError(ServerError):
+    """A redirect to HTTPS, or to another machine."""
 
 
 class Upstream:
@@ -50,35 +60,55 @@ class Upstream:
             header["name"].lower().encode(): header["value"].strip().encode()
             for header in entry["headers"]
         }
-        if self._url.userinfo:
-            login = f"{self._url.username}:{self._url.password}".encode()
-            self._headers.setdefault(b"authorization", b"Basic " + base64.b64encode(login))
+        self._headers.pop(b"accept", None)
+
+    def _credentials_for(self, url: httpx.URL) -> dict[bytes, bytes]:
+        """As in the kernel, an entry's headers follow a redirect, and its URL's login does not."""
+        if not self._url.userinfo or url.netloc != self._url.netloc:
+            return self._headers
+        login = f"{self._url.username}:{self._url.password}".encode()
+        return {b"authorization": b"Basic " + base64.b64encode(login), **self._headers}
+
+    async def needs_the_kernel(self) -> bool:
+        """Whether the server leads where we don't follow, or wants OAuth.
+
+        A token is granted for the server's own address, so the kernel has to know that.
+        """
+        with trio.move_on_after(_SECONDS_TO_LOOK):
+            try:
+                async with self.open("HEAD", {}) as response:
+                    has_login = b"authorization" in self._credentials_for(self._url)
+                    return response.status_code == 401 and not has_login
+            except ServerError as error:
+                return isinstance(error, _LeavesError)
+        return False
 
     @contextlib.asynccontextmanager
     async def open(
         self, method: str, headers: Mapping[bytes, bytes], body: bytes = b""
     ) -> AsyncIterator[httpx.Response]:
         """The response, unread. A failure, also while reading it, raises `ServerError`."""
-        headers = {**headers, **self._headers}
         if method == "POST":
-            headers[b"accept"] = b"application/json, text/event-stream"
+            headers = {**headers, b"accept": b"application/json, text/event-stream"}
         url = self._url
         try:
             for _ in range(_MAX_REDIRECTS + 1):
-                request = httpx.Request(method, url, headers=headers, content=body)
+                sent = {**headers, **self._credentials_for(url)}
+                request = httpx.Request(method, url, headers=sent, content=body)
                 response = await self._http.handle_async_request(request)
                 async with contextlib.aclosing(response):
                     if not response.has_redirect_location:
                         yield response
                         return
                 url = url.join(response.headers["location"])
-                same_server = (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc)
-                # After any other redirect the request may have had its effect.
-                if not (same_server and response.status_code in (307, 308)):
-                    raise ServerError("redirects elsewhere; give the editor its final address")
+                if not (url.scheme == "http" and is_loopback(url.host)):
+                    raise _LeavesError("redirects elsewhere; give the editor its final address")
+                if response.status_code not in (307, 308) and method != "HEAD":
+                    # As in the kernel. The request may have had its effect, so it isn't repeated.
+                    method, body = "GET", b""
             raise ServerError("redirects too often")
         except httpx.ConnectError:
-            raise ServerError(f"can't be reached at {self._url.netloc.decode()}") from None
+            raise ServerError(f"can't be reached at {url.netloc.decode()}") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # Only the kind, since the text may quote a header.
             raise ServerError(f"broke off the exchange ({type(error).__name__})") from None
@@ -92,25 +122,40 @@ class Upstream:
         events = EventReader()
         async with self.open("POST", post.headers, post.body) as response:
             headers = end_to_end(response.headers.raw)
-            if not _is_event_stream(response):
+            if not is_event_stream(response):
                 return _addressed(
                     Answer(await _read(response), response.status_code, headers), post
                 )
-            body = await _find_answer(response, events, pass_on)
+            body = await find_answer(response, events, pass_on)
         # A server may hang up on a long call, and expect to be asked for the rest.
-        while body is None and events.last_id:
-            await trio.sleep(events.retry)
-            events.restart()
-            resuming = {b"last-event-id": events.last_id, b"accept": b"text/event-stream"}
-            async with self.open("GET", {**post.headers, **resuming}) as response:
-                if not _is_event_stream(response):
-                    break
-                body = await _find_answer(response, events, pass_on)
+        if body is None and events.last_id:
+            body = await self.resume(post, events, pass_on)
         if body is None:
             raise ServerError("ended its stream without an answer")
         headers = [header for header in headers if header[0] != b"content-type"]
         headers.append((b"content-type", b"application/json"))
         return _addressed(Answer(body, 200, headers), post)
+
+    async def resume(self, post: Post, events: EventReader, pass_on: PassOn | None) -> bytes | None:
+        """Ask for the rest of a stream until it has an answer. None if that is hopeless."""
+        fruitless = hasty = 0
+        while fruitless < _MAX_FRUITLESS and hasty < _MAX_HASTY:
+            hasty += events.retry < _SHORTEST_PAUSE
+            await trio.sleep(max(events.retry, min(_SHORTEST_PAUSE * 2**hasty, _LONGEST_PAUSE)))
+            events.restart()
+            began, last_id = trio.current_time(), events.last_id
+            headers = {**post.headers, b"accept": b"text/event-stream"}
+            if last_id:
+                headers[b"last-event-id"] = last_id
+            async with self.open("GET", headers) as response:
+                if not is_event_stream(response):
+                    return None
+                if body := await find_answer(response, events, pass_on):
+                    return body
+            fruitless = fruitless + 1 if events.last_id == last_id else 0
+            if trio.current_time() - began >= _LONGEST_PAUSE:
+                fruitless = hasty = 0
+        return None
 
 
 def _addressed(answer: Answer, post: Post) -> Answer:
@@ -119,7 +164,7 @@ def _addressed(answer: Answer, post: Post) -> Answer:
     return answer.changed(id=post.id) if nameless and answer.status == 200 else answer
 
 
-def _is_event_stream(response: httpx.Response) -> bool:
+def is_event_stream(response: httpx.Response) -> bool:
     kind = response.headers.get("content-type", "").lower()
     return response.status_code == 200 and kind.startswith("text/event-stream")
 
@@ -133,7 +178,7 @@ async def _read(response: httpx.Response) -> bytes:
     return bytes(body)
 
 
-async def _find_answer(
+async def find_answer(
     response: httpx.Response, events: EventReader, pass_on: PassOn | None
 ) -> bytes | None:
     async for chunk in response.aiter_bytes():

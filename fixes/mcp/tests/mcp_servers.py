@@ -42,6 +42,8 @@ class OldServer:
         return self.got(method)[0]
 
     async def __call__(self, exchange):
+        if exchange.method == "HEAD":
+            return await exchange.respond(self.special.get("HEAD", 405))
         message = exchange.message = json.loads(await exchange.read() or "{}")
         exchange.over = trio.Event()
         self.seen.append(exchange)
@@ -51,7 +53,7 @@ class OldServer:
             await (
                 exchange.respond(special) if type(special) is int else special(exchange, message)
             )
-        exchange.over.set()
+        return exchange.over.set()
 
     async def usual(self, exchange, message):
         params = message.get("params", {})
@@ -79,6 +81,47 @@ class OldServer:
     async def answer(self, exchange, status=200, **members):
         body = json.dumps({"jsonrpc": "2.0", **members}).encode()
         await exchange.respond(status, body, [JSON_TYPE, (b"mcp-session-id", b"old-session")])
+
+
+class ForgetfulServer(OldServer):
+    """Forgets its session after each call, and refuses an unknown one with `status`."""
+
+    def __init__(self, status=404):
+        super().__init__({"server/discover": 400})
+        self.status, self.opened, self.session, self.runs = status, 0, None, []
+
+    async def usual(self, exchange, message):
+        if message.get("method") == "initialize":
+            self.opened += 1
+            self.session = f"session-{self.opened}"
+        elif exchange.header("mcp-session-id") != self.session:
+            return await exchange.respond(self.status)
+        exchange.session = self.session or ""
+        if message.get("method") == "tools/call":
+            self.runs.append(message["params"]["arguments"]["word"])
+            self.session = None
+        return await super().usual(exchange, message)
+
+    async def answer(self, exchange, status=200, **members):
+        body = json.dumps({"jsonrpc": "2.0", **members}).encode()
+        session = (b"mcp-session-id", exchange.session.encode())
+        await exchange.respond(status, body, [JSON_TYPE, session])
+
+
+def answering_calls(result):
+    async def call(exchange, message):
+        await server.answer(exchange, id=message["id"], result=result)
+
+    server = OldServer({"server/discover": 400, "tools/call": call})
+    return server
+
+
+def redirecting(url, status=307):
+    async def handle(exchange):
+        await exchange.read()
+        await exchange.respond(status, headers=[(b"location", url.encode())])
+
+    return handle
 
 
 @contextlib.asynccontextmanager
@@ -114,12 +157,14 @@ class OfficialServer:
             return f"slow: {word}"
 
     @contextlib.asynccontextmanager
-    async def serving(self):
+    async def serving(self, before=None):
         app = self._server.streamable_http_app()
 
         async def handle(exchange):
-            self.versions.append(exchange.header("mcp-protocol-version"))
-            await exchange.hand_to(app)
+            if exchange.method != "HEAD":
+                self.versions.append(exchange.header("mcp-protocol-version"))
+            if not (before and await before(exchange)):
+                await exchange.hand_to(app)
 
         async with self._server.session_manager.run(), serving(handle) as entry:
             yield entry

@@ -209,7 +209,7 @@ async def test_an_address_ends_with_its_session_or_its_entry():
         assert (await client.post("tools/list")).status_code == 404
 
 
-async def test_a_redirect_is_followed_only_within_the_server():
+async def test_a_redirect_is_followed_only_on_loopback():
     async def redirect(exchange, message):
         if exchange.path == "/mcp/":
             return await server.usual(exchange, message)
@@ -219,8 +219,10 @@ async def test_a_redirect_is_followed_only_within_the_server():
     server, bystander = OldServer({"tools/call": redirect}), OldServer()
     async with serving(bystander) as other, through(server) as client:
         assert await client.call("echo", word="/mcp/") == text_result("echo: /mcp/")
-        assert "redirects elsewhere" in (await client.call("echo", word=other["url"]))["message"]
-    assert not bystander.seen
+        secure = other["url"].replace("http:", "https:")
+        assert "redirects elsewhere" in (await client.call("echo", word=secure))["message"]
+        assert not bystander.seen
+        assert await client.call("echo", word=other["url"]) == text_result(f"echo: {other['url']}")
 
 
 async def test_a_server_that_went_away_fails_only_the_call():
