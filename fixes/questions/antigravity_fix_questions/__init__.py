@@ -107,6 +107,10 @@ class Questions(KernelFix):
         typed, dialogs.typed = dialogs.typed, None
         if typed and (choice := typed.answer.choice) and _is_asked_again(typed.question, asked):
             return _selecting(choice)
+        needs_chat = editor.habits.hides_choices or editor.habits.picks_by_itself
+        # An answer in other words needs a cancel, which would end them.
+        if not needs_chat and dialogs.subagents and await self._subagents_work(turn.session):
+            return None
         if editor.supports("elicitation", "form"):
             form = UntypedRequest(
                 method="elicitation/create", toward=EDITOR, params=question.as_form(asked)
@@ -118,7 +122,7 @@ class Questions(KernelFix):
                 await self._spare_commands(turn, "Your answer")
                 dialogs.written = _Answered(asked, answer)
                 return self._leave(turn, asked, f"Answered: {answer.words}")
-        if editor.habits.hides_choices or editor.habits.picks_by_itself:
+        if needs_chat:
             turn.session.state(_SessionState).in_chat = asked
             self.send(AgentMessageChunk(session_id=asked.session_id, text=question.as_text(asked)))
             # These editors send nothing while a turn is open, so it has to end.
@@ -184,9 +188,12 @@ class Questions(KernelFix):
                     await each.finished()
         return request
 
+    async def _subagents_work(self, session: Session) -> bool:
+        return await has_stored_work(session, self.view) is not False
+
     async def _spare_subagents(self, session: Session) -> None:
         """A subagent's end doesn't show while its parent waits, so the user has to decide."""
-        if _started_subagents(session) and await has_stored_work(session, self.view) is not False:
+        if _started_subagents(session) and await self._subagents_work(session):
             self.tell(session.id, _SUBAGENTS_WAIT)
             while _blocked(session):
                 await session.state(_SessionState).changed.park()

@@ -186,7 +186,7 @@ async def test_only_a_stop_word_at_a_dialog_ends_a_subagent(text):
             await turn.wait()
         await turn.say("Heard.")
 
-    async with editor_named("any", Kernel(model=parent)) as editor:
+    async with editor_named("any", Kernel(model=parent), **FORMS) as editor:
         await editor.set_mode("yolo")
         editor.permission, first = None, editor.prompt("Go.")
         dialog = await editor.next(ASK)
