@@ -6,6 +6,7 @@ write lock is not enough: we write only where there is no other connection at al
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 import time
@@ -15,24 +16,33 @@ from pathlib import Path
 import apsw
 import psutil
 
+from agyproxy.antigravity.conversation import UnreadableError
+from agyproxy.antigravity.conversation.reader import Reader
+from agyproxy.antigravity.conversation.steps import StepType
+
 
 class InUseError(Exception):
     """Another process has the database open."""
 
 
 def files_of(database: Path) -> list[Path]:
-    """What the kernel may keep of a session, the database first."""
-    suffixes = (".db", ".db-wal", ".db-shm", ".db-journal", ".meta")
+    """What the kernel and the guards may keep of a session, the database first."""
+    suffixes = (".db", ".db-wal", ".db-shm", ".db-journal", ".meta", ".agyproxy-filter")
     return [*map(database.with_suffix, suffixes), database.parent.parent / "brain" / database.stem]
 
 
 def erase(database: Path) -> None:
     """Delete a session for good. Raises `InUseError` if another process has it open."""
+    subagents: list[str] = []
     if database.exists():
-        with contextlib.suppress(apsw.NotADBError, apsw.CorruptError), open_alone(database):
-            pass
+        damaged = contextlib.suppress(apsw.NotADBError, apsw.CorruptError, UnreadableError)
+        with damaged, open_alone(database) as connection:
+            for step in Reader(connection).steps(type=StepType.SUBAGENT):
+                subagents += [each.conversation_id for each in step.subagents]
+    brain = database.parent.parent / "brain"
+    transcripts = [brain / id for id in subagents if re.fullmatch(r"[\w-]+", id)]
     # The database goes first: from then on no engine can open the session.
-    for file in files_of(database):
+    for file in [*files_of(database), *transcripts]:
         if file.is_dir() and not file.is_symlink():
             shutil.rmtree(file)
         else:
