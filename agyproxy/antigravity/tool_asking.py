@@ -118,7 +118,7 @@ class _TurnSoFar:
 
 
 class KeepAsking(CoreStage):
-    async def hold(self, session: Session) -> None:
+    async def make_ask(self, session: Session) -> None:
         """Put the agent in its asking mode, if a guard needs that."""
         state = session.state(_Asking)
         if state.chosen is None and (asking := self._in_place_of(session, session.mode)):
@@ -253,7 +253,7 @@ class KeepAsking(CoreStage):
                     )
             if self._has_own_always(session):
                 raise self._withdraw_always(session, guards[0])
-            await self.hold(session)
+            await self.make_ask(session)
         return await forward(request)
 
     def _withdraw_always(self, session: Session, guard: Rule) -> RpcError:
@@ -346,6 +346,7 @@ def _scope(session: Session, call: ToolCallFields) -> list[str | None]:
     tool = Tool.of(call)
     if begun := session.tool_calls.get(call.tool_call_id):
         tool = Tool.of(begun) | tool
+    detail: str | None
     if tool.command:
         detail = f"{dig(call.raw_input, 'Cwd')}: {tool.command}"
     elif tool.built_in == "read_url_content" or starts_unchecked_subagent(call):

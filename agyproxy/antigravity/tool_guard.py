@@ -146,7 +146,7 @@ class ToolGuard(Rule):
         if not self.watches(session):
             return
         asking = next(each for each in self._supervisor.chain if isinstance(each, KeepAsking))
-        await asking.hold(session)
+        await asking.make_ask(session)
         self.stop_running_tools(session)
         if (turn := session.turn) and not turn.cancelled and asking.may_act_unasked(session):
             self.tell(session.id, f"{self.rule} stopped the turn: it could use tools unasked.")
