@@ -82,11 +82,8 @@ class Settings:
         found += [plugin for path in self.general.load for plugin in loading.from_file(path)]
         plugins: dict[str, Plugin] = {}
         for plugin in found:
-            if (first := plugins.setdefault(plugin.name, plugin)) is not plugin:
-                raise UserError(
-                    f"Both {first.origin()} and {plugin.origin()} have a middleware named "
-                    f"{plugin.name!r}. Rename or remove one."
-                )
+            first = plugins.get(plugin.name)
+            plugins[plugin.name] = _one_of(first, plugin) if first else plugin
         general = self.general
         for name in (*(general.only or ()), *general.without, *self.overrides.keys() - {"engine"}):
             if name not in plugins:
@@ -193,6 +190,27 @@ class Settings:
 
         assert self.general.record
         return RecordingFile(self.general.record)
+
+
+def _one_of(first: Plugin, second: Plugin) -> Plugin:
+    """Of two with one name, the user's own. A new fix must not break middleware that has its name.
+
+    A guard never gives way, since its rules would end unnoticed.
+    """
+
+    def rank(plugin: Plugin) -> tuple[bool, bool]:
+        return not plugin.installed, not plugin.origin().startswith(
+            f"antigravity-fix-{plugin.name} "
+        )
+
+    replaced, own = sorted((first, second), key=rank)
+    if not replaced.installed or replaced.guard or rank(replaced) == rank(own):
+        raise UserError(
+            f"Both {first.origin()} and {second.origin()} have a middleware named "
+            f"{own.name!r}. Rename or remove one."
+        )
+    loading.log.info("%r from %s replaces that from %s.", own.name, own.origin(), replaced.origin())
+    return own
 
 
 def _read_config(named: Path | None) -> tuple[dict[str, Any], Path]:
