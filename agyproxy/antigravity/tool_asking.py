@@ -238,7 +238,7 @@ class KeepAsking(CoreStage):
         # The agent can change its mode by itself, as when its own plan is approved.
         state.chosen = None
         if _plain(actual) in _UNASKED and is_guarded(self, session):
-            self.start_soon(self.hold, session)
+            self.start_soon(self.make_ask, session)
         return actual
 
     @on
