@@ -15,7 +15,7 @@ from agyproxy.acp.requests import (
     InitializeResult,
     NewSession,
 )
-from agyproxy.antigravity import phrases
+from agyproxy.antigravity import is_engine, phrases
 from agyproxy.bus import RpcError
 from agyproxy.cli._report import Report
 from agyproxy.transports.launch import Launch
@@ -87,7 +87,8 @@ async def _open_session(
         else:
             report.add("session", "fail", _explain(error, seconds), _SEE_LOG)
     else:
-        report.add("sign-in", "ok", "A session opened without asking for one")
+        if not is_engine(agent):
+            report.add("sign-in", "ok", "A session opened without asking for one")
         ending = DeleteSession if agent.supports("sessionCapabilities", "delete") else CloseSession
         with contextlib.suppress(RpcError), trio.move_on_after(_SECONDS_TO_CLOSE):
             await client.request(ending(session_id=opened.session_id or ""))

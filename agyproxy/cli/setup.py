@@ -85,7 +85,7 @@ def command(
         if not machine.environ.get(_TOKEN_FILE):
             click.echo("The editor needs the server's token in AGYPROXY_TOKEN. It was not saved.")
             click.echo(f"Or keep it in a file, and run this again with {_TOKEN_FILE} set to that.")
-    elif not remove:
+    elif not remove and Choice.current().channel != "engine":
         click.echo("Sign in with `agyproxy login`. `agyproxy doctor` checks everything.")
 
 

@@ -1,7 +1,7 @@
 """`python -m tests.engine_channel.bench`: a first turn, against a script on Google's SDK.
 
-Both talk to a scripted model that answers at once. Memory is the resident size, at the first word,
-of every process but the engine. Linux only.
+Both talk to a scripted model that answers at once. Memory is the sum of the resident sizes, at the
+first word, of every process but the engine. Linux only.
 """
 
 import argparse

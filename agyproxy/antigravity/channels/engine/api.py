@@ -6,9 +6,10 @@ import itertools
 import json
 import re
 import urllib.parse
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import attrs
+import httpx
 import trio
 
 from agyproxy.acp.error_kinds import ErrorKind
@@ -17,9 +18,6 @@ from agyproxy.antigravity.channels.engine.options import KEY_VARIABLES, Options
 from agyproxy.antigravity.failures import Failure
 from agyproxy.bus import JSON, RpcError
 from agyproxy.transports.loopback import is_loopback
-
-if TYPE_CHECKING:
-    import httpx
 
 #: What Google's own package uses.
 GEMINI_MODEL = "gemini-3.8-flash"
@@ -63,9 +61,7 @@ class Api:
                 await self._client.aclose()
 
     @functools.cached_property
-    def _client(self) -> "httpx.AsyncClient":
-        import httpx
-
+    def _client(self) -> httpx.AsyncClient:
         address = urllib.parse.urlsplit(self.options.address)
         name, prefix = ("authorization", "Bearer ") if self.is_openai else ("x-goog-api-key", "")
         local = is_loopback(address.hostname or "")
@@ -97,10 +93,8 @@ class Api:
         versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in parts)
         return f"{base}/{rest}" if versioned else f"{base}/{version}/{rest}"
 
-    async def open(self, method: str, url: str, body: bytes | None = None) -> "httpx.Response":
+    async def open(self, method: str, url: str, body: bytes | None = None) -> httpx.Response:
         """A successful response, which the caller reads and closes. Raises `ApiError`."""
-        import httpx
-
         headers = {"content-type": "application/json"}
         try:
             request = self._client.build_request(method, url, content=body, headers=headers)
@@ -207,8 +201,6 @@ class Api:
         return dig(shown, "capabilities") or [], size
 
     async def _json(self, url: str, body: JSON | None = None) -> Any:
-        import httpx
-
         content = json.dumps(body).encode() if body else None
         response = await self.open("POST" if body else "GET", url, content)
         async with contextlib.aclosing(response):

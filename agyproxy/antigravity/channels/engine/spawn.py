@@ -4,13 +4,14 @@ The key so stays out of every child's environment. Each engine still runs under 
 """
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator
+from typing import Any
 
 import trio
 
-from agyproxy.antigravity.channels.engine.api import Api
 from agyproxy.antigravity.channels.engine.options import Options
-from agyproxy.antigravity.channels.engine.server import Server
+from agyproxy.antigravity.channels.own_agent.server import OwnAgent
 from agyproxy.bus import open_background
 from agyproxy.transports.launch import AgentProcess, Launch
 from agyproxy.transports.memory import Pipe, stream_pair
@@ -23,7 +24,7 @@ class _Agent:
         self.stderr = self._log.reader
         self._scope, self._ended = trio.CancelScope(), trio.Event()
 
-    async def run(self, server: Server) -> None:
+    async def run(self, server: OwnAgent) -> None:
         try:
             with self._scope:
                 await server.serve(self._inside)
@@ -49,6 +50,12 @@ async def spawn(
     options: Options, key: str, model: str | None, launch: Launch
 ) -> AsyncIterator[AgentProcess]:
     """With its first three arguments given, this is a `Spawn`. `model` is the user's default."""
+    # Where rich is installed, httpx loads its own command line too, for 4 MB. It can do without.
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("httpx._main", None)
+    from agyproxy.antigravity.channels.engine.api import Api
+    from agyproxy.antigravity.channels.engine.server import Server
+
     agent = _Agent()
     async with Api(options, key) as api, open_background() as nursery:
         nursery.start_soon(agent.run, Server(api, launch, model))

@@ -3,25 +3,19 @@
 import collections
 import contextlib
 import logging
+import re
 import struct
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 import orjson
 import trio
 import trio_websocket
 
-from agyproxy.antigravity.conversation.schema import _message_class
 from agyproxy.bus import JSON, open_background
 from agyproxy.transports.launch import AgentProcess, Launch
 from agyproxy.transports.log import read_log
 from agyproxy.transports.process import spawn_process
-
-InputConfig = _message_class(
-    "InputConfig", {"storage_directory": (1, bytes), "bind_address": (3, bytes)}
-)
-OutputConfig = _message_class("OutputConfig", {"port": (1, int), "api_key": (2, bytes)})
 
 _LOOPBACK = "127.0.0.1"
 #: The answer to the configuration holds the whole history.
@@ -70,15 +64,15 @@ async def running(
         nursery.start_soon(read_log, process.stderr, log_line, logged)
         async with contextlib.AsyncExitStack() as stack:
             try:
-                address = await _greet(process, storage)
-                stream = await trio.open_tcp_stream(_LOOPBACK, address.port)
+                port, key = await _greet(process, storage)
+                stream = await trio.open_tcp_stream(_LOOPBACK, port)
                 stack.push_async_callback(trio.aclose_forcefully, stream)
                 socket = await trio_websocket.wrap_client_stream(
                     nursery,
                     stream,
-                    f"{_LOOPBACK}:{address.port}",
+                    f"{_LOOPBACK}:{port}",
                     "/",
-                    extra_headers=[(b"x-goog-api-key", address.api_key)],
+                    extra_headers=[(b"x-goog-api-key", key)],
                     max_message_size=_MAX_MESSAGE_BYTES,
                     receive_buffer_size=2**16,
                 )
@@ -93,13 +87,23 @@ async def running(
             await process.wait()
 
 
-async def _greet(process: AgentProcess, storage: Path) -> Any:
-    config = InputConfig(storage_directory=bytes(storage), bind_address=_LOOPBACK.encode())
-    message = config.SerializeToString()
+async def _greet(process: AgentProcess, storage: Path) -> tuple[int, bytes]:
+    """Tell it where to store and listen, and get its port and the key to its socket.
+
+    These four fields are coded by hand, as the protobuf library would cost 3 MB for them.
+    """
+    message = _field(1, bytes(storage)) + _field(3, _LOOPBACK.encode())
     await process.stdio.send_all(struct.pack("<I", len(message)) + message)
     answer = b""
     while len(answer) < 4 or len(answer) < 4 + struct.unpack_from("<I", answer)[0]:
         if not (data := await process.stdio.receive_some()):
             raise trio.BrokenResourceError
         answer += data
-    return OutputConfig.FromString(answer[4:])
+    if not (found := re.fullmatch(rb"(?s)\x08([\x80-\xff]*.)\x12[\x80-\xff]*.(.+)", answer[4:])):
+        raise trio.BrokenResourceError
+    return sum((byte & 127) << 7 * n for n, byte in enumerate(found[1])), found[2]
+
+
+def _field(number: int, value: bytes) -> bytes:
+    """A string field, with its length in two bytes."""
+    return bytes([number << 3 | 2, len(value) & 127 | 128, len(value) >> 7]) + value
