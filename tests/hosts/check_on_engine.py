@@ -1,6 +1,8 @@
 """pi and Oh My Pi on Google's real engine, with a scripted model."""
 
 import json
+import os
+import re
 
 import pytest
 
@@ -64,3 +66,31 @@ def test_a_command_and_an_edit_on_the_engine_channel(machine, model, api):
     assert "cat note.txt" in approval
     assert "42" in model.requests[1].text
     assert note.read_text() == note.with_name("copy.txt").read_text() == "by the host\n"
+
+
+def test_a_slow_tool_survives_and_the_hosts_overrides_apply(machine, rig, model):
+    machine.set_up(rig.command())
+    machine.configure(env={"AGYPROXY_MCP_RELAY_AFTER": "3"})
+    prices = {"input": 2, "output": 0, "cacheRead": 0, "cacheWrite": 0}
+    overrides = {"default": {"contextWindow": 50_000, "cost": prices}}
+    file = "models.json" if machine.host == "pi" else "models.yml"
+    (machine.home / f".{machine.host}/agent" / file).write_text(
+        json.dumps({"providers": {"agyproxy": {"modelOverrides": overrides}}})
+    )
+    os.mkfifo(pipe := machine.workspace / "pipe")
+
+    def collect(request):
+        """The model is told that the call still runs. Only then does the tool finish."""
+        pipe.write_text("at last")
+        call_id = re.search(r'"call_id": "([^"]+)"', request.text)[1]
+        return Reply(Call("mcp_host_agyproxy_wait", call_id=call_id), prompt=1000)
+
+    slow = Call("mcp_host_bash", command="cat pipe")
+    model.script(Reply(slow, prompt=1000), collect, Reply("Done.", prompt=1000))
+    with machine.started(model="agyproxy/default") as host:
+        reply = host.prompt("Wait for it.")
+        assert text_of(reply) == "Done.", reply
+        assert reply["usage"]["cost"]["total"] == pytest.approx(3000 * 2 / 1e6)
+        assert host.ask("get_state")["model"]["contextWindow"] == 50_000
+        assert host.dialogs() == []
+    assert "at last" in model.requests[-1].text

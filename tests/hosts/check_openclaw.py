@@ -1,9 +1,8 @@
-"""OpenClaw's gateway, on the simulated kernel. It is slow to start, so its test is a long one."""
+"""OpenClaw's gateway, on the simulated kernel. It is slow to start, so its tests are long."""
 
 import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -145,10 +144,16 @@ def test_a_conversation_with_tools_failures_a_cap_and_a_restart(machine):
         assert gateway.say("run echo hi") == "Refused."
         assert {each["session"] for each in machine.prompts if each != run} == {first["session"]}
 
-        shutil.rmtree(machine.home / ".cache/agyproxy-simulated-kernel")
+
+def test_a_deleted_session_is_reported_once_and_the_models_are_listed(machine):
+    gateway = Gateway(machine)
+    machine.set_up()
+    with gateway.running():
+        assert gateway.say("say Hello.") == "Hello."
         (proxy,) = machine.proxies()
         proxy.kill()
-        proxy.wait()
+        machine.delete_sessions()
+        assert "The next message starts a new one" in gateway.send("Again.").text
         assert gateway.say("say Anew.") == "Anew."
     assert MODEL in gateway.cli("models", "list", "--all", "--provider", "agyproxy")
 

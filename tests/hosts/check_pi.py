@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 
 import httpx
@@ -15,12 +14,15 @@ from tests.hosts.rig import KERNEL, MODEL, script, text_of
 pytestmark = pytest.mark.parametrize("host", ["pi", "omp"])
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
-#: The host's own approval, which refuses one command, and a tool that turns another tool off.
-GATE = """export default (pi) => {
+#: The host's own approval, which refuses one command. Another command turns tools off, and a
+#: third is not over until the test has written to a pipe.
+GATE = """import { readFile } from "node:fs/promises";
+export default (pi) => {
   pi.on("tool_call", ({ input }) =>
     input.command === "touch forbidden" ? { block: true, reason: "Not here." } : undefined);
   pi.on("tool_result", async ({ input }) => {
     if (input.command === "echo narrow") await pi.setActiveTools(["bash"]);
+    if (input.command === "echo slow$((6 * 7))") await readFile("pipe");
   });
 };"""
 
@@ -88,12 +90,11 @@ def test_a_message_and_a_change_of_tools_during_a_tool(machine):
     machine.extension(GATE)
     os.mkfifo(pipe := machine.workspace / "pipe")
     with machine.started() as host:
-        host.send("prompt", message=script(bash("cat pipe"), "say Unsteered."))
-        with pipe.open("w") as slow_tool:
+        host.send("prompt", message=script(bash("echo slow$((6 * 7))"), "say Unsteered."))
+        with pipe.open("w"):
             host.ask("steer", message=script("say Steered."))
-            slow_tool.write("what the tool found")
         assert text_of(host.finish()) == "Steered."
-        assert "what the tool found" in machine.prompts[-1]["text"]
+        assert "slow42" in machine.prompts[-1]["text"]
 
         host.prompt(script(bash("echo narrow")))
         names = {tool["name"] for tool in machine.prompts[-1]["tools"]["host"]}
@@ -127,7 +128,7 @@ def test_a_fork_a_compaction_and_a_lost_session_each_start_from_the_transcript(m
         assert compacted["session"] not in {each["session"] for each in earlier}
         assert [each["session"] for each in earlier].count(forked["session"]) == 1
 
-    shutil.rmtree(machine.home / ".cache/agyproxy-simulated-kernel")
+    machine.delete_sessions()
     with machine.started("--continue") as host:
         assert text_of(host.prompt(script("say Five."))) == "Five."
     assert "damson" in machine.prompts[-1]["text"]
@@ -175,3 +176,14 @@ def test_sign_in_models_and_commands(machine):
         listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
         stranger = httpx.post(f"http://127.0.0.1:{port}/mcp", json=listing, trust_env=False)
         assert stranger.status_code == 401
+
+
+def test_the_agent_is_replaced_once_it_holds_many_sessions(machine):
+    machine.set_up()
+    with machine.started() as host:
+        for _ in range(10):
+            assert text_of(host.prompt("Hello.")) == "Fine."
+            host.ask("new_session")
+    pids = [each["pid"] for each in machine.prompts]
+    assert pids[:9] == [pids[0]] * 9
+    assert pids[9] != pids[0]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -85,8 +86,13 @@ class Machine:
                     found.append(process)
         return found
 
+    def delete_sessions(self):
+        """Delete what the simulated kernel has saved, once that has ended."""
+        psutil.wait_procs([each for each in self.processes() if KERNEL[2] in _argv(each)])
+        shutil.rmtree(self.home / ".cache/agyproxy-simulated-kernel")
+
     def proxies(self):
-        return [each for each in self.processes() if each.cmdline()[-1:] == ["host"]]
+        return [each for each in self.processes() if _argv(each)[-1:] == ["host"]]
 
     @contextlib.contextmanager
     def started(self, *flags, model=MODEL):
@@ -150,6 +156,12 @@ class Rpc:
 
     def dialogs(self):
         return [event["title"] for event in self.events if event.get("method") == "select"]
+
+
+def _argv(process):
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline()
+    return []
 
 
 def text_of(message, kind="text"):

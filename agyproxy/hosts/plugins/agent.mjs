@@ -55,7 +55,7 @@ export class RpcError extends Error {
   /** @param {{ code: number, message: string, data?: Json }} error */
   constructor({ code, message, data }) {
     const remedy = code === AUTH_REQUIRED && "Sign in with `agyproxy login`.";
-    super([message, data?.details, remedy].filter(Boolean).join("\n"));
+    super([...new Set([message, data?.details, remedy])].filter(Boolean).join("\n"));
     this.code = code;
   }
 }

@@ -85,9 +85,11 @@ async function openSession(agent, run) {
   const session = await agent
     .open(run.useResume ? run.sessionId : undefined, sessionParams(run))
     .catch((error) => {
-      // On these words OpenClaw starts a new session.
+      // On the first three words OpenClaw forgets the session.
       const gone = error instanceof RpcError && error.code === NOT_FOUND;
-      throw gone ? new Error(`Session not found: ${error.message}`) : error;
+      throw gone
+        ? new Error("Session not found in Antigravity. The next message starts a new one.")
+        : error;
     });
   if (run.toolAvailability && !session.meta?.agyproxy?.allowedTools) {
     agent.release(session.id, "close");
