@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import psutil
@@ -74,3 +75,19 @@ async def test_nothing_outlives_a_killed_proxy(model, work):
         editor.process.kill()
     _, alive = await trio.to_thread.run_sync(psutil.wait_procs, family, 5)
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+async def test_a_served_channel_is_used_through_connect(model, work):
+    model.script(run_command("touch ran", work), "Done.")
+    token = os.environ | {"AGYPROXY_TOKEN": "a-long-enough-token-for-this-test-0123456789"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    serve = [*PROGRAM, "serve", "--port", "0"]
+    served = await trio.lowlevel.open_process(serve, env=token | variables(model), **pipes)
+    try:
+        url = re.search(r"ws://\S+", (await served.stdout.receive_some()).decode())[0]
+        async with spawned(*PROGRAM, "connect", url, cwd=work, env=token) as editor:
+            assert (await editor.prompt("Go")).text == "Done."
+    finally:
+        served.terminate()
+        await served.wait()
+    assert (work / "ran").exists()

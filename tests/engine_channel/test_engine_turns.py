@@ -251,3 +251,10 @@ async def test_without_forms_a_question_is_text_and_ends_the_turn(connect, model
         assert (reply.stop_reason, len(model.requests), asked(editor)) == ("end_turn", 1, [])
         assert "1. red\n2. blue" in reply.text
         assert (await editor.prompt("2")).text == "Blue it is."
+
+
+async def test_a_command_with_no_folder_runs_in_the_workspace(connect, model, work):
+    model.script(Call("run_command", CommandLine="pwd", WaitMsBeforeAsync=5000), "Done.")
+    async with connect() as editor:
+        reply = await editor.prompt("Go")
+    assert reply.tool_calls[0]["rawOutput"]["combinedOutput"] == f"{work}\n"

@@ -16,6 +16,7 @@ from agyproxy.antigravity.channels.engine import wire
 from agyproxy.antigravity.channels.engine.api import Api
 from agyproxy.antigravity.channels.engine.commands import Commands
 from agyproxy.antigravity.channels.engine.config import Plan, configuration
+from agyproxy.antigravity.channels.engine.engines import Engines
 from agyproxy.antigravity.channels.engine.permissions import Gate
 from agyproxy.antigravity.channels.engine.relay import Relay
 from agyproxy.antigravity.channels.engine.store import Claim
@@ -24,7 +25,6 @@ from agyproxy.antigravity.conversation import Conversation
 from agyproxy.antigravity.failures import Failure
 from agyproxy.bus import JSON, RpcError, open_background
 from agyproxy.errors import UserError
-from agyproxy.transports.launch import Launch
 
 _SECONDS_TO_START = 120
 #: An engine that hasn't come to rest this long after a stop is ended.
@@ -81,7 +81,7 @@ class Run:
         self._silenced = False
         self._setback = ""
 
-    async def live(self, launch: Launch) -> None:
+    async def live(self, engines: Engines) -> None:
         log, cause = collections.deque[str](maxlen=2), ""
         try:
             async with contextlib.AsyncExitStack() as stack:
@@ -92,7 +92,7 @@ class Run:
                 outer = await stack.enter_async_context(open_background())
                 outer.start_soon(self.relay.serve)
                 engine = await stack.enter_async_context(
-                    wire.running(launch, self._record.folder, log)
+                    wire.running(engines, self._record.folder, log)
                 )
                 async with open_background() as self._nursery:
                     self._nursery.start_soon(self._talk, engine)

@@ -33,6 +33,7 @@ from agyproxy.acp.requests import (
 from agyproxy.acp.updates import AvailableCommandsUpdate, UsageUpdate
 from agyproxy.antigravity.channels.engine import CHANNEL
 from agyproxy.antigravity.channels.engine.api import GEMINI_MODEL, Api, ApiError, Model
+from agyproxy.antigravity.channels.engine.engines import Engines
 from agyproxy.antigravity.channels.engine.permissions import MODES
 from agyproxy.antigravity.channels.engine.session import COMMANDS, Session
 from agyproxy.antigravity.channels.engine.store import Record
@@ -45,7 +46,6 @@ from agyproxy.antigravity.channels.own_agent.server import (
 )
 from agyproxy.antigravity.tool_filter import NO_FILTER, ToolFilter
 from agyproxy.bus import INVALID_PARAMS, Forward, RpcError, on
-from agyproxy.transports.launch import Launch
 
 _SESSIONS_CAN = ("resume", "list", "close", "delete", "fork", "additionalDirectories")
 _CAPABILITIES = {
@@ -64,10 +64,10 @@ class ForkSession(OpenSession):
 
 
 class Server(OwnAgent):
-    """`launch` starts an engine. `model` is the user's choice for new sessions, if any."""
+    """`model` is the user's choice for new sessions, if any."""
 
-    def __init__(self, api: Api, launch: Launch, model: str | None) -> None:
-        self.api, self.launch = api, launch
+    def __init__(self, api: Api, engines: Engines, model: str | None) -> None:
+        self.api, self.engines = api, engines
         self._preferred = model
         self._models: dict[str, Model] = {}
         self._sessions: dict[str, Session] = {}

@@ -52,7 +52,7 @@ class Session:
         self.record = record
         self._host = host
         folders = [record.cwd, *opened_by.additional_directories]
-        skills = skill_folders(folders, host.launch.env)
+        skills = skill_folders(folders, host.engines.launch.env)
         self.gate = Gate(record, host.request, folders, skills, tools, host.api.options.sandbox)
         stage = Stage(record.id, record.cwd, self._show)
         self._editor = Editor(
@@ -144,7 +144,7 @@ class Session:
         if not run or run.ending.is_set() or changed:
             await self._end_run()
             run = self._run = Run(plan, self._host.api, self._editor, self.gate, self._host.room)
-            self._host.start_soon(run.live, self._host.launch)
+            self._host.start_soon(run.live, self._host.engines)
         await run.started.wait()
         if run.error:
             raise run.error

@@ -10,6 +10,7 @@ from typing import Any
 
 import trio
 
+from agyproxy.antigravity.channels.engine.engines import Engines
 from agyproxy.antigravity.channels.engine.options import Options
 from agyproxy.antigravity.channels.own_agent.server import OwnAgent
 from agyproxy.bus import open_background
@@ -50,13 +51,15 @@ async def spawn(
     options: Options, key: str, model: str | None, launch: Launch
 ) -> AsyncIterator[AgentProcess]:
     """With its first three arguments given, this is a `Spawn`. `model` is the user's default."""
-    # Where rich is installed, httpx loads its own command line too, for 4 MB. It can do without.
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("httpx._main", None)
-    from agyproxy.antigravity.channels.engine.api import Api
-    from agyproxy.antigravity.channels.engine.server import Server
+    agent, engines = _Agent(), Engines(launch)
+    async with open_background() as spare:
+        await spare.start(engines.keep_spare)
+        # Where rich is installed, httpx loads its own command line too, for 4 MB.
+        modules: dict[str, Any] = sys.modules
+        modules.setdefault("httpx._main", None)
+        from agyproxy.antigravity.channels.engine.api import Api
+        from agyproxy.antigravity.channels.engine.server import Server
 
-    agent = _Agent()
-    async with Api(options, key) as api, open_background() as nursery:
-        nursery.start_soon(agent.run, Server(api, launch, model))
-        yield agent
+        async with Api(options, key) as api, open_background() as nursery:
+            nursery.start_soon(agent.run, Server(api, engines, model))
+            yield agent

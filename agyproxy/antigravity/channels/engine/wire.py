@@ -12,10 +12,10 @@ import orjson
 import trio
 import trio_websocket
 
+from agyproxy.antigravity.channels.engine.engines import Engines
 from agyproxy.bus import JSON, open_background
-from agyproxy.transports.launch import AgentProcess, Launch
+from agyproxy.transports.launch import AgentProcess
 from agyproxy.transports.log import read_log
-from agyproxy.transports.process import spawn_process
 
 _LOOPBACK = "127.0.0.1"
 #: The answer to the configuration holds the whole history.
@@ -51,7 +51,7 @@ class Wire:
 
 @contextlib.asynccontextmanager
 async def running(
-    launch: Launch, storage: Path, said: collections.deque[str]
+    engines: Engines, storage: Path, said: collections.deque[str]
 ) -> AsyncIterator[Wire]:
     """Afterwards the engine is gone, with all that it started. `said` gets the lines of its log."""
 
@@ -59,7 +59,7 @@ async def running(
         said.append(line.decode(errors="replace").rpartition("] ")[2].strip()[:500])
         _log.debug("%s", said[-1])
 
-    async with spawn_process(launch) as process, open_background() as nursery:
+    async with engines.start() as process, open_background() as nursery:
         logged = trio.Event()
         nursery.start_soon(read_log, process.stderr, log_line, logged)
         async with contextlib.AsyncExitStack() as stack:
