@@ -153,7 +153,7 @@ def test_a_deleted_session_is_reported_once_and_the_models_are_listed(machine):
         (proxy,) = machine.proxies()
         proxy.kill()
         machine.delete_sessions()
-        assert "The next message starts a new one" in gateway.send("Again.").text
+        assert gateway.say("say Again.").endswith("without the history.)\n\nAgain.")
         assert gateway.say("say Anew.") == "Anew."
     assert MODEL in gateway.cli("models", "list", "--all", "--provider", "agyproxy")
 

@@ -6,6 +6,8 @@ import { Agent, NOT_FOUND, Queue, RpcError, choiceOf, isQuestion, readSettings }
 
 const ID = "agyproxy";
 const SERVER = "openclaw";
+const HISTORY_LOST =
+  "(Antigravity's session is gone, so this reply starts without the history.)\n\n";
 const IDLE_MS = 15 * 60_000;
 /**
  * OpenClaw's name for each kind of tool. Its policy and hooks go by those.
@@ -82,14 +84,14 @@ function sessionParams({ cwd, env, systemPrompt, toolAvailability: cap }) {
 
 /** @param {Agent} agent @param {Run} run */
 async function openSession(agent, run) {
+  const params = sessionParams(run);
   const session = await agent
-    .open(run.useResume ? run.sessionId : undefined, sessionParams(run))
+    .open(run.useResume ? run.sessionId : undefined, params)
     .catch((error) => {
-      // On the first three words OpenClaw forgets the session.
-      const gone = error instanceof RpcError && error.code === NOT_FOUND;
-      throw gone
-        ? new Error("Session not found in Antigravity. The next message starts a new one.")
-        : error;
+      // After an error, OpenClaw would ask for the same deleted session with every message.
+      if (error instanceof RpcError && error.code === NOT_FOUND)
+        return agent.open(undefined, params);
+      throw error;
     });
   if (run.toolAvailability && !session.meta?.agyproxy?.allowedTools) {
     agent.release(session.id, "close");
@@ -181,6 +183,7 @@ async function* execute(run, level) {
       permission: (request) => decide(run, request),
     });
     yield { kind: "sessionId", sessionId };
+    if (run.useResume && sessionId !== run.sessionId) yield { kind: "text", text: HISTORY_LOST };
     await agent.choose(session, run.modelId, level);
     run.abortSignal?.throwIfAborted();
 
