@@ -53,6 +53,10 @@ class Proxy:
         self.view = View(preferences or Preferences())
         needed = dict.fromkeys(stage for each in self.middleware for stage in each.needs)
         placed = [stage() for stage in needed if Place.EDITOR < stage.place < Place.AGENT]
+        for each in placed:
+            # Stages are unlisted, so a user can't know which names they have.
+            if any(each.name == other.name for other in given):
+                each.name = f"{each.name}.stage"
         chain = [
             EditorEnd(self._activate),
             CommandList(),
