@@ -62,6 +62,16 @@ async def test_two_windows_take_turns_in_one_session(connect, model):
     assert model.requests[-1].prompts == ["One", "Two", "Three", "Four"]
 
 
+async def test_a_session_goes_on_if_opening_it_again_fails(connect, model):
+    model.always("Fine.")
+    async with connect() as editor:
+        await editor.prompt("One")
+        (paths.state_dir() / "engine/sessions" / editor.session_id / "session.json").write_text("{")
+        with pytest.raises(RpcError, match="can't be read"):
+            await editor.load()
+        assert (await editor.prompt("Two")).text == "Fine."
+
+
 async def test_a_new_model_and_level_keep_the_history(connect, model):
     model.always("Fine.")
     async with connect() as editor:

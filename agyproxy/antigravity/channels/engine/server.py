@@ -108,7 +108,7 @@ class Server(OwnAgent):
             tools &= ToolFilter.from_json(record.tools) or NO_FILTER
         else:
             if earlier:
-                await self._sessions.pop(id).close()
+                await earlier.close()  # If this opening fails, its next prompt starts it again.
             record = Record.load(id) if id else Record(str(uuid.uuid4()), request.cwd)
         record.cwd, record.cap = request.cwd, record.cap if cap is None else cap
         record.tools = dict(tools.to_json())
