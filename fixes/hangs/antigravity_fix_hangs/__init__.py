@@ -163,7 +163,8 @@ class Hangs(KernelFix):
             elif attempt.sent and await self.why_silent(attempt):
                 return waiting.cancel()
             else:
-                await self.clock.sleep(self.options.grace)
+                # Each look reads the database, so a long wait gets fewer of them.
+                await self.clock.sleep(max(self.options.grace, -rest / 10))
 
     async def _replace_if_frozen(self, attempt: Attempt | None = None) -> None:
         while seconds := self.options.frozen_after:

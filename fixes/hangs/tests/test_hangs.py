@@ -97,7 +97,7 @@ async def test_an_idle_engine_with_no_answer_is_an_error_not_a_success(witness):
         assert (reply.text, reply.error["data"]["kind"], round(reply.seconds)) == (
             "Done.",
             "hang",
-            10,
+            10 if witness.get("telemetry") else 15,
         )
         assert (await editor.prompt("hello")).text == "hello"
         assert remedies(editor) == (1, 0)

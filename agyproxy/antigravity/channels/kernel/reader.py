@@ -166,6 +166,10 @@ class KernelReader:
             ):
                 self._fail(steps)
 
+    def looks_finished(self, steps: Sequence[Step] | None) -> bool:
+        """Whether only the database says that the engine has nothing left to do."""
+        return bool(steps and _finished(steps)) and self._state not in _IDLE
+
     def judge_silence(self, prompt: Prompt, steps: Sequence[Step] | None, busy: bool) -> None:
         """Set `failure` if no answer can come. Silence itself shows nothing.
 
@@ -182,7 +186,7 @@ class KernelReader:
             self._fail(steps)
         elif self._engine_error and (idle or phrases.CHECKPOINT in self._engine_error):
             self.failure = Failure.of(self._engine_error)
-        elif idle or (steps and not busy and not self.waiting_for_tasks and _finished(steps)):
+        elif idle or (not busy and not self.waiting_for_tasks and self.looks_finished(steps)):
             self.failure = Failure(ErrorKind.HANG, "")
 
     @property

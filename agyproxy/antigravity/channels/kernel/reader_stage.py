@@ -33,6 +33,7 @@ from agyproxy.bus.handlers import signatures
 
 #: The kernel logs a failure before it answers, but the log is another pipe and can be read later.
 _SECONDS_FOR_THE_LOG = 0.2
+_SECONDS_FROM_LAST_STEP_TO_ANSWER = 5
 _TICKS_FOR_THE_LOG = 4
 _FIRST_WITH_USAGE_UPDATES = (1, 3)
 
@@ -202,6 +203,10 @@ class KernelFix(Middleware):
         # While the editor doesn't read, neither do we, and the answer may be waiting in the pipe.
         await self.room_toward(EDITOR)
         steps = await _steps_of(attempt, self.view)
+        if reader.looks_finished(steps):
+            # The engine may have finished just now, with its words and the answer on their way.
+            await self.clock.sleep(_SECONDS_FROM_LAST_STEP_TO_ANSWER)
+            steps = await _steps_of(attempt, self.view)
         if attempt.heard_at == heard_at and not attempt.dialogs:
             reader.judge_silence(attempt.request, steps, bool(attempt.turn.session.tool_calls))
         return reader.failure
