@@ -4,6 +4,7 @@ A secret is known by its name (`DB_PASS=…`, `--token …`), by its shape, or b
 under such a name before.
 """
 
+import bisect
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,34 +13,54 @@ MASK = "[masked]"
 
 Span = tuple[int, int]
 
-_PASSWORD = r"(?:passw(?:or)?d|passphrase|(?<![a-z])pass|(?<=[-_])(?:pwd|pw))"
-_WORDS = rf"(?:(?:api|access|private|secret)[-_ ]?key|token|secret|credentials?|{_PASSWORD})"
+_PASSWORD = r"(?:passw(?:or)?d|passphrase|(?<![a-z])pass|(?<=[-_;])pwd|(?<=[-_])pw)"
+_KEY = r"(?:(?:api|access|account|private|secret)[-_ ]?key|key[-_](?:base|data))"
+# A name often ends in which one it is: PASSWORD_PROD, API_KEY_2.
+_WHICH = r"(?:_?\d{1,2}|_(?:prod|production|staging|dev|test|old|new))?"
+_WORDS = rf"(?:(?:{_KEY}|token|secret|credentials?|{_PASSWORD}){_WHICH})"
 _NAME = rf"(?:{_WORDS}|authorization|auth(?:orization)?[-_]?code|cookie|[-_](?:key|pat|auth))"
 _URL_REST = r"""[^\s"'<>)\\]"""
 _VALUE = r"""(?:\\?"([^"\\\n]+)|'([^'\n]+)|([^\s"'&\\=][^\s"'&\\]*))"""
+_QUOTE = r"""\\?["']"""
+# A token starts where no ASCII word goes on, or right after an escape such as "\n" or "%3D".
+_START = r"(?:(?<![A-Za-z0-9_])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_COLOUR = r"(?:\x1b|\\x1b|\\u001b)\[[\d;]*m"
 
 # Each shape is a text that must be there, which saves time, and a pattern. What is masked is the
 # group that matched, or else the whole.
 _SECRETS = (
     ("aiza", r"AIza[\w-]{4,}"),
-    (".", r"(?<![\w-])(?:ya29\.[\w.-]+|(?:AQ\.A|eyJ[\w-]{8,}\.)[\w.-]{10,})"),
-    ("/0", r"\b(?:1/|4)/0[\w-]{10,}"),
-    ("-", r"\b(?:sk-|GOCSPX-|glpat-|xox[a-z]-|xapp-|pypi-AgE)[\w-]{12,}"),
-    ("_", r"\b(?:gh[pousr]|github_pat|[sr]k_(?:live|test)|gsk|whsec)_\w{12,}"),
-    ("_", r"\b(?:npm|hf)_(?=[A-Za-z]{0,40}\d|[A-Za-z]{30})\w{16,}"),
-    ("ia", r"\bA[KS]IA[A-Z0-9]{12,}"),
+    (".", rf"(?<!-){_START}(?:ya29\.[\w.-]+|(?:AQ\.A|(?:eyJ|SG\.)[\w-]{{8,}}\.)[\w.-]{{10,}})"),
+    ("/0", rf"{_START}(?:1/|4)/0[\w-]{{10,}}"),
+    ("-", rf"{_START}(?:sk-|GOCSPX-|glpat-|xox[a-z]-|xapp-|pypi-AgE|xai-(?=\w{{30}}))[\w-]{{12,}}"),
+    ("hooks", r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)"),
+    ("_", rf"{_START}(?:gh[pousr]|github_pat|[sr]k_(?:live|test)|gsk|whsec)_\w{{12,}}"),
+    ("_", rf"{_START}(?:npm|hf)_(?=[A-Za-z]{{0,40}}\d|[A-Za-z]{{30}})\w{{16,}}"),
+    ("ia", rf"{_START}A[KS]IA[A-Z0-9]{{12,}}"),
     ("private key", r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----(.+?)(?:-----END|\Z)"),
     ("bearer", r"(?i)\bBearer +(?=[a-z]{0,40}[\d_=-]|[a-z]{20})([\w.~+/=-]{6,})"),
     ("authoriz", r"""(?i)authorization\\?["']? ?[:=] *(?:\[?\\?["'])?(?:\w+ +)?+([\w.~+/=-]+)"""),
+    ("authoriz", r"""(?i)authorization.{0,400}?\b(?:response|signature)="?([\w%+/=-]+)"""),
+    ('"auth', r"""auth\\?": *\\?"([\w+/=]{12,})"""),
     ("cookie:", r"""(?i)cookie: *([\w.-]+=[^"'\n]+)"""),
-    ("://", r"://([^\s/@:]{0,200}:[^\s/@]{1,2000}|[\w-]{20,200})@"),
+    ("://", r"://([^\s/:]{0,200}:[^\s/\"']{1,2000}|[\w-]{20,200})@"),
+    # A password may hold a slash that nobody escaped. Digits before one are a port.
+    ("://", r"://([\w.-]{0,200}:(?!\d*/)[^\s@\"']{1,200})@"),
+    ("curl", r"""\bcurl\b.{0,400}? (?:-u ?|--user[ =])\\?["']?[^\s:]{1,200}:([^\s"'\\]+)"""),
+    ("mysql", r"\bmysql\w{0,10} .{0,200}?(?<= )-p" + _VALUE),
+    ("login", r"\bmachine\s+\S{1,200}\s+login\s+\S{1,200}\s+password\s+(\S+)"),
     ("=", rf"[?&#](?:code|key|sig|signature)=({_URL_REST}+)"),
-    ("=", rf"""(?i)(?:{_WORDS}|(?-i:_KEY|_PAT))\\?["']? *:?= *{_VALUE}"""),
+    ("=", rf"""(?i)(?:{_WORDS}|(?-i:_KEY|_PAT))\\?["']?\]?(?:: \w+ | *:?)=>? *{_VALUE}"""),
     (":", rf"""(?i)(?:{_WORDS}|(?-i:_KEY))\\?["']? *: *(?=\\?["']){_VALUE}"""),
     # A bare "token:" also occurs in prose, so there the value must look like one.
     (":", rf"(?i)(?:{_PASSWORD}|[-_]{_WORDS}|api[-_ ]?key|(?-i:_KEY)): +{_VALUE}"),
     (":", rf"(?i){_WORDS}: +(?=[a-z_-]{{0,40}}\d)([\w.~+/=-]{{8,}})"),
     ("--", rf"(?i)(?<![\w-])--[\w-]{{0,40}}?{_NAME}[ =](?!-){_VALUE}"),
+    # The name and its value are neighbours: in a command's list, a header's pair, XML or YAML.
+    ("--", rf"(?i){_QUOTE}--[\w-]{{0,40}}?{_NAME}{_QUOTE}, *(?={_QUOTE}[^-]){_VALUE}"),
+    ("(", rf"(?i)\(b?{_QUOTE}[\w-]{{0,40}}?{_NAME}{_QUOTE}, *b?(?={_QUOTE}){_VALUE}"),
+    ("</", rf"(?i){_WORDS}>([^<\n]{{1,2000}})</"),
+    ("value", rf"(?i){_NAME}(?:{_QUOTE})?,?\s+(?:{_QUOTE})?value(?:{_QUOTE})?[:=] *{_VALUE}"),
 )
 _SIGN_IN_LINKS = (
     ("://", rf"://accounts\.google\.com/({_URL_REST}+)"),
@@ -109,6 +130,14 @@ class Masker:
         return self._find(text, _SECRETS + _SIGN_IN_LINKS)
 
     def _find(self, text: str, shapes: Iterable[tuple[str, str]]) -> Iterator[Span]:
+        plain, places, removed = _without_colours(text)
+        for start, end in self._find_in_plain(plain, shapes):
+            yield (
+                start + removed[bisect.bisect_right(places, start)],
+                end + removed[bisect.bisect_left(places, end)],
+            )
+
+    def _find_in_plain(self, text: str, shapes: Iterable[tuple[str, str]]) -> Iterator[Span]:
         lower = text.lower()
         for trigger, pattern in shapes:
             if trigger in lower:
@@ -128,6 +157,9 @@ class Masker:
         if follows_its_flag:
             self.remember(argument)
             return MASK
+        if re.fullmatch(r"-p(?=.*[A-Z])(?=.*\d)\S{6,}", argument):
+            self.remember(argument[2:])
+            return "-p" + MASK
         if assigned := re.fullmatch(r"(?s)((?:--env=|-e)?[\w.-]+)=(.+)", argument):
             name, value = assigned.groups()
             if is_secret := is_secret_name(name):
@@ -135,6 +167,16 @@ class Masker:
             if is_secret or flag in ("-e", "--env") or name.startswith("--env="):
                 return f"{name}={MASK}"
         return self.text(argument)
+
+
+def _without_colours(text: str) -> tuple[str, list[int], list[int]]:
+    """The plain text, where in it each colour code was, and the running total of their lengths."""
+    places: list[int] = []
+    removed = [0]
+    for code in _compiled(_COLOUR).finditer(text):
+        places.append(code.start() - removed[-1])
+        removed.append(removed[-1] + len(code[0]))
+    return _compiled(_COLOUR).sub("", text) if places else text, places, removed
 
 
 def without(text: str, spans: Iterable[Span]) -> str:
