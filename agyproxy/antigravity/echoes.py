@@ -21,6 +21,9 @@ _BODIES = ("[message] ", "task", "<task", "background task")
 # A template has a placeholder where the engine has a time.
 _SIGNS = r"\[message\] (?:timestamp=\w|[^t])|(?:(?!</)(?s:.))*?(?:task-\d|exit code \d)"
 
+# What follows the block's end, or another heading, says nothing about this one.
+_HEADING_SIGNS = rf"(?s)(?:(?!</task_m|{_HEADING}).)*?(?:task-\d|<task_metadata>\s*\w+: *\w)"
+
 
 class Echo(NamedTuple):
     #: The length of what marks it as one.
@@ -56,7 +59,7 @@ def echo_at(text: str, start: int) -> Echo | bool:
         opening = "<system_message>"
         sign, possible = re.match(opening, body), opening.startswith(body)
     elif opening == _HEADING:
-        sign, possible = re.search(r"task-\d|<task_metadata>", body), True
+        sign, possible = re.match(_HEADING_SIGNS, body), True
     else:
         sign = re.match(_SIGNS, body) if body.startswith(_BODIES) else None
         possible = body.startswith(_BODIES) or any(each.startswith(body) for each in _BODIES)

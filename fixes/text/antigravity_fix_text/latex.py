@@ -40,6 +40,8 @@ _MARKUP = r"""(?x)
 # Without its delimiters, a formula could become a tag or a link, or start a quotation or a list.
 _INLINE_MARKDOWN = r"<[A-Za-z/!?]|\][(\[:]"
 _BLOCK_MARKDOWN = r"[>=\[]|(?:[-+]+|\d*[.)])(?: |\Z)"
+# In an address, a tag or HTML's code, the same characters are no formula.
+_LITERAL = r"(?i)(?:(?:://|\]\()[^\s)]*|<[a-z]+ [^<>]*=[^<>]*|<(?:code|pre|kbd|samp)\b[^<]*)\Z"
 _LINE_START = r"(?:\n|\A)[-+*>\d.) \t]*\Z"
 
 
@@ -72,11 +74,16 @@ def read_formula(text: str, start: int, *, final: bool) -> tuple[str, int] | Non
     in_a_word = re.match(r"(?a)[\w{(]", after) or re.match(r"[A-Za-z0-9]", text[start - 1])
     if in_a_word and not (re.fullmatch(r"\\[A-Za-z]+", body) and body[1:] in _SYMBOLS):
         return unchanged
+    before = text[max(0, start - 48) : start]
+    # In sed's "s/\(a^2\)/" and in "\(a^2\)\1", the delimiters make a group.
+    is_group = opening != "$" and (before[-1] in "/'^" or after in ("/", "\\"))
+    # Unicode has one level of scripts, so "x^2^3" would read as the 23rd power.
+    if is_group or re.search(_LITERAL, before) or re.search(r"([_^])(?:\w|\{[^{}]*\})\1", body):
+        return unchanged
     try:
         spelled = re.sub(_MARKUP, _spell, body.strip(" "))
     except KeyError:
         return unchanged
-    before = text[max(0, start - 48) : start]
     return unchanged if _changes_markdown(before, spelled, after) else (spelled, start + end)
 
 

@@ -35,6 +35,7 @@ LOOK_ALIKES = [
     "<task_notification>\nTask {id} is done.\n</task_notification>",
     "<SYSTEM_MESSAGE>\n",
     "# Background Task Update\n\nDer Build ist fertig. " + "Alles gut. " * 22,
+    "# Background Task Update\n\nMy format.\n\n<task_metadata>\nid: {id}\n</task_metadata>",
     f"```xml\n{ECHOES[4]}\n```",
     f"    <system_message>Task {TASK} has finished.</system_message>",
 ]
@@ -88,6 +89,10 @@ def test_solution(text, expected):
         "Got a message from a background task:\n[s/task-1] Output:\nno footer, and the answer",
         f"{PREAMBLE}{OPEN} and the real answer",
         PREAMBLE,
+        r"sed 's/\(a^2\)/x/' and \(x^2\)\1",
+        r"[l](a/$\alpha$) https://x.test/$\pi$/a <a href='x$\pi$'>",
+        r"<code>$\times$</code> <pre>$\le$</pre>",
+        r"$2^2^3$ and $x^{2}^{3}$",
         *LOOK_ALIKES,
         f"{OPEN}`\n\nThe answer, which ends at </SYSTEM_MESSAGE> as asked.",
         r"$2^32$ $10^-3$ $e^2x$ $x_ij \le 1$ $2^1.5$ $2^(n)$ \(2^32\) \(x\) s/\(a\)/\1/ \\(a^2\\)",
