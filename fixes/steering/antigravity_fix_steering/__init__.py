@@ -13,13 +13,14 @@ from agyproxy import (
     Prompt,
     PromptResult,
     SlashCommands,
+    ToolCall,
     Turn,
     on,
     option,
     slash_command,
 )
 from agyproxy.antigravity import KernelFix, KernelReader, phrases
-from agyproxy.antigravity.background import has_stored_work
+from agyproxy.antigravity.background import has_stored_work, running_commands, starts_subagent
 
 _ASIDE = "This is a side question. Answer it briefly, change nothing, and do no other work."
 _RESUME = (
@@ -54,6 +55,7 @@ class _TurnFlags:
     met_a_turn: bool = False
     #: The turns that had been cancelled when it was written. It doesn't count on their work.
     written_after: Sequence[Turn] = ()
+    started_subagent: bool = False
     why_unsent: str = "Cancelled before it was sent"
 
 
@@ -106,6 +108,18 @@ class Steering(KernelFix, SlashCommands):
             queue.turns.remove(turn)
             queue.moved.unpark_all()
 
+    @on
+    def note_subagent(self, call: ToolCall) -> ToolCall:
+        if starts_subagent(call) and (turns := self.session(call).state(_Queue).turns):
+            turns[0].state(_TurnFlags).started_subagent = True
+        return call
+
+    async def _has_background_work(self, turn: Turn) -> bool:
+        if (stored := await has_stored_work(turn.session, self.view)) is not None:
+            return stored
+        # Frames don't say which command is in the background, nor when a subagent ends.
+        return turn.state(_TurnFlags).started_subagent or bool(running_commands(turn.session))
+
     async def _stop(self, queue: _Queue) -> PromptResult:
         turns, queue.interrupted_at = list(queue.turns), -math.inf
         self.tell(self.turn.session.id, "Stopping.")
@@ -125,11 +139,7 @@ class Steering(KernelFix, SlashCommands):
         if running.attempts and (goes_first or self.options.mode == "interrupt"):
             if goes_first:
                 queue.turns.insert(1, queue.turns.pop())
-            if (
-                goes_first
-                and not running.cancelled
-                and await has_stored_work(turn.session, self.view)
-            ):
+            if goes_first and not running.cancelled and await self._has_background_work(running):
                 why = "To interrupt now would end the background work, so your question waits."
             elif not (running.cancelled or turn.cancelled) and running in queue.turns:
                 self.tell(turn.session.id, "Interrupting the running turn for your message.")

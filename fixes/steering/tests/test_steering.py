@@ -130,8 +130,9 @@ async def test_a_cancel_quotes_the_queued_messages_back_in_order(seed):
 
 
 @on_mock_clock
-async def test_a_side_question_goes_first_and_the_task_is_taken_up_again():
-    async with simulate(Steering(), agent=Kernel(model=worker)) as editor:
+async def test_a_side_question_goes_first_and_the_task_is_taken_up_again(scratch_home):
+    kernel = Kernel(model=worker, home=scratch_home / ".gemini")
+    async with simulate(Steering(), agent=kernel) as editor:
         task, queued = await running(editor, "work"), editor.prompt("later")
         aside = await editor.prompt("/btw why make?")
         assert (task.stop_reason, aside.stop_reason) == ("cancelled", "end_turn")
@@ -238,6 +239,15 @@ async def test_a_side_question_waits_for_background_work(scratch_home):
         assert (first.stop_reason, aside.stop_reason) == ("end_turn", "end_turn")
         assert [call["status"] for call in first.tool_calls] == ["completed"]
         assert "would end the background work" in aside.notices[0]
+
+
+@pytest.mark.parametrize("work", ["background sleep 60", "subagent 60"])
+@on_mock_clock
+async def test_a_side_question_spares_background_work_without_a_database(work):
+    async with simulate(Steering()) as editor:
+        first = await running(editor, work)
+        aside = await editor.prompt("/btw why?")
+        assert (first.stop_reason, aside.stop_reason) == ("end_turn", "end_turn")
 
 
 @on_mock_clock
