@@ -71,6 +71,8 @@ def agys(machine: Machine) -> list[Program]:
     """Every `agy`, best first: agyproxy's own, Google's installer's, then those on PATH."""
     found = list(own_programs("agy", machine))
     installers = [machine.under_home(".gemini/bin"), machine.under_home(".local/bin")]
+    if machine.windows and machine.data:
+        installers.insert(0, machine.data / "agy/bin")
     for origin, folder in [*(("Google", each) for each in installers), *_bin_folders(machine)]:
         if folder and machine.may_run(file := folder / file_name("agy", machine)):
             found += [] if unfit(file) else [Program("agy", file, origin)]

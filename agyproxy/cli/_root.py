@@ -3,6 +3,7 @@
 import gc
 import importlib
 import importlib.metadata
+import io
 import logging
 import os
 import pkgutil
@@ -114,6 +115,9 @@ async def serve_stdio(proxy: Proxy, stdio: Stdio) -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Into a pipe, Windows would write its old code page, which lacks most characters.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         os.environ.update(translate_environment(os.environ))
         log_to_stderr()

@@ -36,7 +36,11 @@ class Stdio:
         if sys.platform != "win32" and _is_pipe(self._input):
             watch = select.poll()
             watch.register(self._input, getattr(select, "POLLRDHUP", 0) | select.POLLHUP)
-            await trio.to_thread.run_sync(watch.poll, abandon_on_cancel=True)
+            while True:
+                ready = await trio.to_thread.run_sync(watch.poll, abandon_on_cancel=True)
+                if dict(ready).get(self._input, 0) & ~select.POLLIN:
+                    return
+                await trio.sleep(0.1)  # macOS can wake for data, which is no hang-up.
         else:
             await trio.sleep_forever()
 

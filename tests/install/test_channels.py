@@ -57,6 +57,13 @@ def test_a_kernel_is_found_and_gets_uid_on_linux_only(
     assert selection.launch(machine).argv == (str(kernel), *flags)
 
 
+@pytest.mark.parametrize("folder", ["AppData/Local", "Moved"])
+def test_agy_is_found_where_its_windows_installer_puts_it(environ, scratch_home, folder):
+    agy = program(scratch_home / folder / "agy/bin/agy.exe")
+    moved = {"LOCALAPPDATA": str(scratch_home / folder)} if folder == "Moved" else {}
+    assert [each.path for each in find.agys(Machine(environ | moved, "win32"))] == [agy]
+
+
 def test_the_newest_kernel_wins_unless_a_version_is_pinned(environ, scratch_home):
     old = program(find.own_folder("kernel") / "1.9.0" / KERNEL)
     new = program(scratch_home / ".local/opt/agy-acp-server-1.10.0" / KERNEL)

@@ -18,12 +18,19 @@ START_FAILURES = {
         "available on this processor (go/sigill-fail-fast).",
     ),
     "group": (-6, "F0904 12:03:12.535072 1 init_google.cc:99] Check failed: LookupGIDByGroupName"),
+    "ipv6": (
+        -6,
+        "F0904 12:03:12.535072 1 init_google.cc:99] Check failed: loopback6_ok || !loopback4_ok "
+        "This machine does not have an IPv6 loopback (::1) interface.",
+    ),
     "flag": (1, "FATAL Flags parsing error: Unknown command line flag 'uid'"),
 }
 
 
-def flag_failure(platform: str | None, argv: Sequence[str]) -> str | None:
-    """Linux needs `--uid=`, and the other systems refuse it."""
+def start_failure(wanted: str | None, platform: str | None, argv: Sequence[str]) -> str | None:
+    if wanted and not (wanted == "ipv6" and "--enforce_kernel_ipv6_support=false" in argv):
+        return wanted
+    # Linux needs `--uid=`, and the other systems refuse it.
     if platform is None or ("--uid=" in argv) == (platform == "linux"):
         return None
     return "group" if platform == "linux" else "flag"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ._failures import Failure
-from ._launch import START_FAILURES, flag_failure
+from ._launch import START_FAILURES, start_failure
 from ._log import Log
 from ._methods import METHODS
 from ._pipes import Json, Pipes
@@ -93,7 +93,7 @@ class Process:
 
     async def _serve(self, received: Callable[[Json], None]) -> int:
         kernel = self.kernel
-        if failure := kernel.start_failure or flag_failure(kernel.platform, self.argv):
+        if failure := start_failure(kernel.start_failure, kernel.platform, self.argv):
             status, message = START_FAILURES[failure]
             self.log.plain(message)
             return status

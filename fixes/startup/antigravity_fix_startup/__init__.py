@@ -24,9 +24,10 @@ from agyproxy import (
     on,
 )
 from agyproxy.antigravity import KernelFix, KernelReader, is_kernel
-from antigravity_fix_startup import explanations, unpacked
+from antigravity_fix_startup import explanations, ipv6, unpacked
 
 _HARNESS_VARIABLE = "ANTIGRAVITY_HARNESS_PATH"
+_SIGABRT = 6  # As on Linux. Windows gives the name another number.
 _HARNESS_NAMES = ("localharness_external", "localharness")
 
 
@@ -40,11 +41,20 @@ class Startup(KernelFix):
     def __init__(self) -> None:
         self._launched_kernel = False
         self._temp: Path | None = None
+        self._starting = False
+        #: Read as it is logged, since a stack trace pushes it out of the exit's last lines.
+        self._cause: str | None = None
+        self._aborted_without_ipv6 = False
+        self._logged_certificate = False
 
     async def launch(self, launch: Launch) -> Launch:
+        self._starting, self._cause, self._logged_certificate = True, None, False
         program = shutil.which(launch.argv[0], path=launch.env.get("PATH")) or launch.argv[0]
         real = Path(os.path.realpath(program))  # noqa: ASYNC240  # Quicker than a thread.
         self._launched_kernel = real.name.startswith("agy_acp_server")
+        lacks_ipv6 = self._aborted_without_ipv6 or (self._launched_kernel and ipv6.is_missing())
+        if lacks_ipv6 and not ipv6.is_decided(launch):
+            launch = ipv6.unchecked(launch)
         if not self._launched_kernel:
             return launch
         if not launch.env.get(_HARNESS_VARIABLE) and (harness := _harness_beside(real)):
@@ -55,17 +65,38 @@ class Startup(KernelFix):
             launch = launch.with_env(TEMP=str(self._temp), TMP=str(self._temp))
         return launch
 
+    def stderr(self, line: str) -> str:
+        if self._starting and not self._cause:
+            self._cause = explanations.of_start(line)
+        self._logged_certificate |= explanations.blames_certificate(line)
+        return line
+
     async def exited(self, exit: Exit) -> Exit:
         if self._temp:
             await trio.to_thread.run_sync(unpacked.clear, self._temp)
-        explanation = explanations.of_exit(exit, self._launched_kernel)
+        explanation = self._cause if self._starting and not exit.stopped_because else None
+        if explanation == explanations.NO_IPV6:
+            # Any program may mention AF_INET6. A wrapper script reports an abort as 134.
+            if exit.status in (-_SIGABRT, 128 + _SIGABRT):
+                self._aborted_without_ipv6 = True
+            else:
+                explanation = None
+        if self._launched_kernel and not explanation:
+            explanation = explanations.of_exit(exit)
         return attrs.evolve(exit, explanation=explanation) if explanation else exit
 
     @on
     async def initialize(
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
     ) -> InitializeResult:
-        result = await forward(request)
+        knew = self._aborted_without_ipv6
+        try:
+            result = await forward(request)
+        except RpcError:
+            if self._aborted_without_ipv6 and not knew:
+                raise self.restart_first("it needs a flag to run without IPv6") from None
+            raise
+        self._starting = False
         # An answer in the shape of version 2 has no `agentInfo`, so it isn't taken for the kernel.
         if not is_kernel(result):
             return result
@@ -94,7 +125,9 @@ class Startup(KernelFix):
         async with self.turn.attempt() as attempt:
             result = await forward(request)
         failure = attempt.state(KernelReader).failure
-        if failure and explanations.lacks_certificates(failure):
+        if not failure:
+            self._logged_certificate = False
+        elif explanations.lacks_certificates(failure, self._logged_certificate):
             self.tell(request.session_id, explanations.NO_CERTIFICATES, "error")
         return result
 

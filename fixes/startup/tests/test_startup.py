@@ -8,7 +8,8 @@ import pytest
 
 from agyproxy import Launch, RpcError
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
-from antigravity_fix_startup import Startup
+from agyproxy.testing.kernel._launch import START_FAILURES
+from antigravity_fix_startup import Startup, ipv6
 from antigravity_fix_startup.demo import linked_install
 
 
@@ -68,6 +69,67 @@ async def test_a_failed_start_is_explained(failure, words):
     async with simulate(Startup(), agent=Kernel(start_failure=failure), start=False) as editor:
         with pytest.raises(RpcError, match=words):
             await editor.initialize()
+
+
+STACK = "\n    @ 0x55d0 (unknown)" * 30
+
+
+@pytest.mark.parametrize(
+    ("status", "line", "words"),
+    [
+        (-4, "FATAL ERROR: This binary was compiled with pclmul enabled, but", "with PCLMUL,"),
+        (132, "FATAL ERROR: This binary was compiled with sse4.2 enabled, but", "with SSE4.2,"),
+        (-4, "FATAL ERROR: This binary was compiled with avx2 enabled, but", "with AVX2,"),
+        (-4, "", "an instruction that it doesn't name"),
+        (-6, "Check failed: Compile-time page size does not match", "memory page size"),
+        (-6, "Check failed: socket(AF_INET6, SOCK_STREAM, 0)", "Turn IPv6 on"),
+        (1, "OSError: AF_INET6", r"status 1\.\nIts last"),
+    ],
+)
+@on_mock_clock
+async def test_the_logged_cause_is_named_even_above_a_stack_trace(status, line, words, monkeypatch):
+    monkeypatch.setitem(START_FAILURES, "other", (status, line + STACK))
+    async with simulate(Startup(), agent=Kernel(start_failure="other"), start=False) as editor:
+        with pytest.raises(RpcError, match=words):
+            await editor.initialize()
+
+
+@on_mock_clock
+async def test_problem_without_ipv6():
+    async with simulate(agent=Kernel(start_failure="ipv6"), start=False) as editor:
+        with pytest.raises(RpcError, match="loopback6_ok"):
+            await editor.initialize()
+
+
+@pytest.mark.parametrize(
+    ("missing", "failure", "flags"),
+    [(True, "ipv6", [1, 1]), (False, "ipv6", [0, 1, 1]), (False, None, [0, 0])],
+)
+@on_mock_clock
+async def test_the_ipv6_check_is_off_only_where_it_fails(missing, failure, flags, monkeypatch):
+    monkeypatch.setattr(ipv6, "is_missing", lambda: missing)
+    async with simulate(Startup(), agent=(kernel := Kernel(start_failure=failure))) as editor:
+        await editor.prompt("crash")
+        assert (await editor.prompt("hi")).text == "hi"
+    flag = "--enforce_kernel_ipv6_support=false"
+    assert [start.argv.count(flag) for start in kernel.starts] == flags
+
+
+@on_mock_clock
+async def test_a_502_is_blamed_on_certificates_if_the_log_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+
+    async def model(turn):
+        if "logged" in turn.text:
+            await turn.stderr("ssl.SSLError: [SSL: CERTIFICATE_VERIFY_FAILED]", level="E")
+        if "502" in turn.text:
+            await turn.fail("Agent execution error: Error 502, Message: , Status: 502 Bad Gateway")
+        await turn.say("fine")
+
+    async with simulate(Startup(), agent=Kernel(model=model)) as editor:
+        assert "SSL_CERT_FILE" in (await editor.prompt("logged 502")).notices[0]
+        assert (await editor.prompt("logged")).notices == []
+        assert (await editor.prompt("502")).notices == []
 
 
 @on_mock_clock
