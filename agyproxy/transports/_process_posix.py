@@ -67,6 +67,11 @@ class _Kept:
 
 @contextlib.asynccontextmanager
 async def spawn_process(launch: Launch) -> AsyncIterator[_Kept]:
+    if not (os.path.exists(_KEEPER[0]) and os.path.exists(_KEEPER[-1])):  # noqa: ASYNC240
+        raise UserError(
+            "Can't start the agent: agyproxy was moved or removed while it was running. "
+            "Restart the agent or your editor."
+        )
     ours, theirs = socket.socketpair()
     stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
     near_ends, far_ends = (stdin[1], stdout[0], stderr[0]), (stdin[0], stdout[1], stderr[1])
