@@ -211,6 +211,50 @@ def test_no_word_of_a_removed_passage_passes_for_the_replys(browser, show):
     assert browser.texts("ins") == ["≤"]
 
 
+def edited_to(before, after):
+    edit = {"event": "edited", "by": "x", "toward": "editor", "before": before, "after": [after]}
+    return [next(passing(before)), edit, list(passing(after))[1]]
+
+
+def test_a_passage_removed_from_the_end_is_one_mark(browser, show):
+    edit = edited_to(chunk("So $y$.A leak. Its end>"), chunk("So y."))
+    show([*prompt("Go."), *edit, *ended()])
+    assert browser.texts("del") == ["$", "$", "A leak. Its end>"]
+
+
+def test_an_added_line_break_can_be_seen(browser, show):
+    show([*prompt("Go."), *edited_to(chunk("Half"), chunk("Half\n")), *ended()])
+    assert browser.run("getComputedStyle(main.querySelector('ins'), '::before').content") == '"↵"'
+
+
+def test_message_ids_do_not_bury_other_edits(browser, show):
+    only_id = edited_to(chunk("one "), chunk("one ", messageId="m1"))
+    text_too = edited_to(chunk("two"), chunk("2", messageId="m1"))
+    show([*prompt("Go."), *only_id, *text_too, *ended()])
+    browser.click("button", "Frames")
+    assert browser.texts(".frame .badge") == ["changed by x"]
+    browser.click("summary", "one ")
+    assert browser.texts(".frame :is(h5, ins)") == ["named by x", "m1"]
+    browser.enter("show", browser.run("document.all.show.options[1].value"))
+    assert browser.texts(".frame .excerpt") == ["two"]
+
+
+def test_a_silent_command_has_no_output_and_is_found_by_its_exit_code(browser, show):
+    raw = {"commandLine": "false", "exitCode": 1, "combinedOutput": ""}
+    show([*prompt("Go."), *passing(update("tool_call", toolCallId="a", rawOutput=raw)), *ended()])
+    assert browser.texts(".tool pre") == []
+    browser.enter("search", "exit code 1")
+    assert browser.texts("mark.current, #count") == ["1 of 1", "exit code 1"]
+
+
+def test_tab_starts_in_the_turn_in_view(browser, show):
+    show(many_turns(40, failed=20))
+    for key, question in [("Escape", "Question 20?"), ("j", "Question 21?")]:
+        browser.press(key)
+        browser.press("Tab")
+        assert question in browser.run("document.activeElement.closest('article').textContent")
+
+
 def test_a_notice_that_waited_and_became_chat_is_one_message(browser, record):
     record(lambda editor: editor.prompt("say ```\nthink hm"), Quiet())
     assert browser.texts(".notice ins[data-by=quiet]") == ["A thought was hidden."]

@@ -35,7 +35,8 @@ def aligned(a: list[str], b: list[str]) -> Iterator[tuple[list[str], list[str]]]
     matches: list[_Match] = []
     i = k = 0
     for j, m, size in _long_matches(a, b):
-        matches += [(i + x, k + y, 1) for x, y in _common(a[i:j], b[k:m])]
+        common = _common(a[i:j], b[k:m], at_end=(j, m) == (len(a), len(b)))
+        matches += [(i + x, k + y, 1) for x, y in common]
         matches.append((j, m, size))
         i, k = j + size, m + size
     i = k = 0
@@ -68,7 +69,7 @@ def _long_matches(a: list[str], b: list[str]) -> Iterator[_Match]:
     yield len(a) - tail, len(b) - tail, tail
 
 
-def _common(a: list[str], b: list[str]) -> list[tuple[int, int]]:
+def _common(a: list[str], b: list[str], *, at_end: bool) -> list[tuple[int, int]]:
     """A longest common subsequence, as pairs of indexes.
 
     difflib takes the first of equally long matches, so one "a" in a removed passage would pass for
@@ -85,6 +86,9 @@ def _common(a: list[str], b: list[str]) -> list[tuple[int, int]]:
         matched = rows[-1] & places[item]
         rows.append(((rows[-1] + matched) | (rows[-1] - matched)) & rows[0])
     pairs, i, k = [], len(a), len(b)
+    # A passage that was removed from the end has full stops too. The reply's own comes before it.
+    while at_end and i and rows[k] >> (i - 1) & 1:
+        i -= 1
     while i and k:
         if a[i - 1] == b[k - 1]:
             i, k = i - 1, k - 1

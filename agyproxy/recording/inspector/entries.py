@@ -183,6 +183,9 @@ def frames(runs: Sequence[TracedRun]) -> Iterator[list[object]]:
             label = message.label + (f" of {message.request.label}" if message.request else "")
             toward = message.toward if message.sent else ""
             steps = list(map(_step, message.steps))
+            if message.named:
+                by, id = message.named
+                steps.append([by, "named", [("messageId", [Piece(id, by)])], []])
             text = message.frame.decode()
             yield [number, message.time, message.sender, toward, label, text, steps]
 

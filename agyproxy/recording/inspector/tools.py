@@ -53,7 +53,7 @@ def describe_call(messages: Sequence[Message]) -> dict[str, Any]:
         filter(None, (block_text(dig(c, "content")) for c in listed(call.get("content"))))
     )
     known = next((dig(raw, k) for k in _OUTPUT_MEMBERS if dig(raw, k) is not None), None)
-    output = "".join(printed) or as_text(known) or said or members(raw)
+    output = "".join(printed) or as_text(known) or said or members(raw if known is None else None)
     given = call.get("rawInput")
     results = {as_text(edit.get("newText")) for edits in diffs.values() for edit in edits}
     if isinstance(given, dict):

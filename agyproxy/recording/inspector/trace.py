@@ -41,6 +41,8 @@ class Message:
     id: str = ""
     session: str | None = None
     steps: tuple[Step, ...] = ()
+    #: Who gave this chunk a message id, and the id. Every chunk gets one, so it is no step.
+    named: tuple[str, str] | None = None
     #: What the peer was sent of it.
     sent: tuple[bytes, ...] = ()
     #: Its place in the order in which messages left the chain or ended in it.
@@ -202,7 +204,9 @@ class TracedRun:
             return message
         message = self._find(event, before, toward)
         verb = "changed" if after else "answered" if "id" in before else "dropped"
-        if len(after) != 1 or _key(after[0]) != _key(before):
+        if id := _only_added_id(before, after):
+            message.named = sys.intern(name), sys.intern(id)
+        elif len(after) != 1 or _key(after[0]) != _key(before):
             old = _shared(_encode(before), message)
             message.steps += (Step(name, verb, old, tuple(map(_encode, after))),)
         if verb == "dropped":
@@ -330,6 +334,16 @@ class TracedRun:
         message.order = self._order
         self.messages.append(message)
         return message
+
+
+def _only_added_id(before: Event, after: list[Event]) -> str | None:
+    """The message id that an edit gave a chunk, if it did nothing else."""
+    old = dig(before, "params", "update")
+    id = dig(after[0], "params", "update", "messageId") if len(after) == 1 else None
+    if not isinstance(id, str) or not isinstance(old, dict) or old.get("messageId"):
+        return None
+    params = before["params"] | {"update": old | {"messageId": id}}
+    return id if after[0] == before | {"params": params} else None
 
 
 def _shared(frame: bytes, message: Message) -> bytes:

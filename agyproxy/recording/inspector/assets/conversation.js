@@ -25,7 +25,7 @@ export function textsOf(entry) {
   if (HEADINGS.includes(entry.kind)) return [];
   const diffs = (entry.diffs ?? []).flatMap(([path, lines]) => [path, ...lines]);
   const rest = [...(entry.parts ?? []).map(([, text]) => text), ...diffs];
-  return [plain(entry.title), entry.text ?? [], ...rest.map(plain)];
+  return [...[entry.title, ...(entry.notes ?? [])].map(plain), entry.text ?? [], ...rest.map(plain)];
 }
 
 /** @param {number} index @param {RegExp | null} pattern */
@@ -39,7 +39,7 @@ export function drawEntry(index, pattern) {
     "div",
     "head",
     element(level ?? "h5", "", found(titleOf(entry))),
-    ...notes.map((note) => element("span", "note", note)),
+    ...notes.map((note) => element("span", "note", found(note))),
     ...badges.map(badge),
   );
   if (frames.length) {

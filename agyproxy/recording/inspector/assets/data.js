@@ -39,5 +39,8 @@ export const allFrames = load("frames");
 /** @type {[stage: string, calls: number, median: number, most: number][]} */
 export const timings = load("timings");
 
+/** Every chunk is given a message id, which would bury the other edits. @param {Step} step */
+export const isEdit = (step) => step[1] !== "named";
+
 /** The kinds of heading, outermost first. */
 export const HEADINGS = ["run", "session", "turn"];

@@ -1,6 +1,6 @@
 // The messages themselves, each with what every middleware did to it.
 
-import { allFrames } from "./data.js";
+import { allFrames, isEdit } from "./data.js";
 import { badge, element, folded, marked, part, plain } from "./text.js";
 
 /** @import { Frame, Step } from "./data.js" */
@@ -43,7 +43,7 @@ export function drawFrame(index, pattern) {
     element("b", "", label),
     element("span", "note", `run ${run}, ${time.toFixed(3)} s`),
     element("span", "note way", toward ? `${sender} → ${toward}` : sender),
-    ...steps.map(([by, verb]) => badge([by, verb])),
+    ...steps.filter(isEdit).map(([by, verb]) => badge([by, verb])),
     element("span", "excerpt", marked(plain(excerpt(json, pattern)), pattern)),
   );
   const row = folded(summary, () => [

@@ -101,6 +101,7 @@ function stepTurn(direction) {
   const turns = shownEntries(currentState()).filter((index) => entryAt(index).kind === "turn");
   const next = direction > 0 ? turns.find((i) => i > top) : turns.findLast((i) => i < top);
   if (next !== undefined) list.goTo(next);
+  main.focus();
 }
 
 /** @param {KeyboardEvent} event */
@@ -111,7 +112,14 @@ function onKey(event) {
     showHit(currentHit + (event.shiftKey ? -1 : 1));
   else if (key === "Escape") main.focus();
   else if (target === control("search")) return;
-  else if (key === "/") control("search").select();
+  else if (key === "Tab" && !event.shiftKey && target === main) {
+    // Left to itself, the browser starts at the first row that is drawn, far above the view.
+    const { top } = main.getBoundingClientRect();
+    const stops = [...main.querySelectorAll("a, summary")];
+    const first = stops.find((stop) => stop.getBoundingClientRect().top >= top);
+    if (!(first instanceof HTMLElement)) return;
+    first.focus();
+  } else if (key === "/") control("search").select();
   else if (key === "n" || key === "N") showHit(currentHit + (key === "n" ? 1 : -1));
   else if ((key === "j" || key === "k") && !currentState().view) stepTurn(key === "j" ? 1 : -1);
   else if (key === "Home" || key === "End") {

@@ -1,7 +1,7 @@
 // Which entries and frames the filters and the search leave.
 
 import { entryAt, textsOf } from "./conversation.js";
-import { allFrames, entries, HEADINGS } from "./data.js";
+import { allFrames, entries, HEADINGS, isEdit } from "./data.js";
 import { hitsIn, MOST_MARKS, patternOf } from "./text.js";
 
 /** @import { Entry } from "./data.js" */
@@ -59,6 +59,6 @@ export function shownFrames({ of, search, show, by }) {
   return (entries[of ? Number(of) : -1]?.frames ?? [...allFrames.keys()]).filter((index) => {
     const steps = allFrames[index]?.[6] ?? [];
     if (!matching.has(index) || (by && !steps.some(([name]) => name === by))) return false;
-    return show === "problems" ? problems.has(index) : !show || steps.length > 0;
+    return show === "problems" ? problems.has(index) : !show || steps.some(isEdit);
   });
 }

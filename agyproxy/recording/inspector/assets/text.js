@@ -99,6 +99,7 @@ export function marked(pieces, pattern) {
     const by = removedBy || addedBy;
     const node = element(removedBy ? "del" : addedBy ? "ins" : "span", "");
     if (by) node.title = spelledOut(`${removedBy ? "Removed" : "Added"} by ${by}`);
+    if (by && /^\s*\n\s*$/.test(text)) node.className = "break";
     // A replacement is named once, after its new text.
     if (by && pieces[index + 1]?.[1] !== by) node.dataset["by"] = spelledOut(by);
     let done = 0;
