@@ -42,6 +42,8 @@ PUBLIC_MODULES = [
 
 def install(session, *groups, editable=True):
     """Install the core, every fix and some dependency groups. uv does that in seconds."""
+    # The tests start hundreds of processes, and without a cache each compiles the source anew.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.install("uv")
     projects = [part for path in (".", *FIXES) for part in ["-e"] * editable + [f"./{path}"]]
     requirements = nox.project.dependency_groups(PROJECT, *groups)
