@@ -32,6 +32,8 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "logged": {"line": str},
     "exited": {"status": int | None},
 }
+_COMMON: dict[str, Any] = {"event": str, "run": str, "t": int | float}
+_REQUIRED = {event: _COMMON | members for event, members in _MEMBERS.items()}
 _HEAD_BYTES = 256
 
 
@@ -153,11 +155,11 @@ def _parse(line: bytes, path: object) -> Event | None:
 
 
 def _is_whole(event: Event) -> bool:
-    members = {"event": str, "run": str, "t": int | float}
-    members |= _MEMBERS.get(str(event.get("event")), {})
+    for key, kind in _REQUIRED.get(str(event.get("event")), _COMMON).items():
+        if key not in event or not isinstance(event[key], kind):
+            return False
     return (
-        all(key in event and isinstance(event[key], kind) for key, kind in members.items())
-        and 0 <= event["t"] < 1e9
+        0 <= event["t"] < 1e9
         and event.get("peer", event.get("toward", "agent")) in ("editor", "agent")
         and (event["event"] != "edited" or all(type(each) is dict for each in event["after"]))
     )

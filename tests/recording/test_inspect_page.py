@@ -532,27 +532,30 @@ runpy.run_module("agyproxy", run_name="__main__")
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_100_000_messages_in_proportionate_memory(browser, tmp_path):
-    def events():
-        for turn in range(1000):
-            yield from prompt(f"Question {turn}?", turn)
-            for n in range(98):
-                yield from passing(chunk(f"piece {turn}.{n} ".ljust(50, "x")))
-            yield from ended(turn)
+def peak_memory(recording):
+    command = [sys.executable, "-c", PEAK, "inspect", recording]
+    return int(subprocess.check_output(command).split()[-1]) * 1024
 
-    path = written(tmp_path / "large.jsonl", events())
-    peak = subprocess.check_output([sys.executable, "-c", PEAK, "inspect", path]).split()[-1]
-    print(f"{int(peak) // 1024} MiB for {path.stat().st_size:,} bytes")
-    assert int(peak) * 1024 < 60e6 + 2 * path.stat().st_size
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_many_messages_in_proportionate_memory(browser, tmp_path):
+    # The bound is on growth, so it holds at any size. The full 100,000 messages take long.
+    turns = 1000 if os.environ.get("CI") else 100
+    pieces = [e for n in range(98) for e in passing(chunk(f"piece @.{n} ".ljust(48, "x")))]
+    path = written(tmp_path / "large.jsonl", [*prompt("Question @?", "@"), *pieces, *ended("@")])
+    base = peak_memory(path)
+    header, turn = path.read_text().split("\n", 1)
+    path.write_text(header + "\n" + "".join(turn.replace("@", str(n)) for n in range(turns)))
+    assert base < 60e6
+    assert peak_memory(path) - base < 2 * path.stat().st_size
     browser.open(path.with_suffix(".html"))
-    browser.enter("search", "xxPIECE 543.21")
-    assert browser.in_view("mark") == ["xxpiece 543.21"]
+    browser.enter("search", "xxPIECE 54.21")
+    assert browser.in_view("mark") == ["xxpiece 54.21"]
     browser.enter("search", "")
     browser.click("button", "Frames")
     browser.press("End")
-    assert browser.texts("#count") == ["100,000 of 100,000 frames"]
-    assert "piece 999.97" in browser.in_view(".frame")[-2]
+    assert browser.texts("#count") == [f"{turns * 100:,} of {turns * 100:,} frames"]
+    assert f"piece {turns - 1}.97" in browser.in_view(".frame")[-2]
     assert browser.run("document.querySelectorAll('*').length") < 3000
 
 

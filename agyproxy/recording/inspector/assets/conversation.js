@@ -25,7 +25,11 @@ export function textsOf(entry) {
   if (HEADINGS.includes(entry.kind)) return [];
   const diffs = (entry.diffs ?? []).flatMap(([path, lines]) => [path, ...lines]);
   const rest = [...(entry.parts ?? []).map(([, text]) => text), ...diffs];
-  return [...[entry.title, ...(entry.notes ?? [])].map(plain), entry.text ?? [], ...rest.map(plain)];
+  return [
+    ...[entry.title, ...(entry.notes ?? [])].map(plain),
+    entry.text ?? [],
+    ...rest.map(plain),
+  ];
 }
 
 /** @param {number} index @param {RegExp | null} pattern */
