@@ -140,6 +140,13 @@ def hosts(session):
 
 
 @nox.session
+def windows(session):
+    """Run the installed product on Windows Python. It needs Wine, and installs the rest."""
+    session.install("uv")
+    session.run("python", "-m", "tests.windows", *session.posargs)
+
+
+@nox.session
 def bench(session):
     """Compare agyproxy with an empty Node relay, and measure how it scales."""
     install(session, editable=False)

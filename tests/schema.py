@@ -10,6 +10,8 @@ from pathlib import Path
 
 import jsonschema
 
+from agyproxy import dig
+
 SCHEMA = Path(__file__).parent / "node/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
 
 
@@ -31,9 +33,22 @@ def validator_of(name):
     return jsonschema.Draft202012Validator({"$ref": f"#/$defs/{name}", "$defs": definitions()})
 
 
+@functools.cache
+def update_validator(tag):
+    """The schema of `session/update` with one kind only. Trying all takes ten times as long."""
+    kinds = definitions()["SessionUpdate"]["oneOf"]
+    kinds = [kind for kind in kinds if kind["properties"]["sessionUpdate"].get("const") == tag]
+    narrowed = definitions() | {"SessionUpdate": kinds[0] if kinds else False}
+    reference = {"$ref": "#/$defs/SessionNotification", "$defs": narrowed}
+    return jsonschema.Draft202012Validator(reference)
+
+
 def problems(body, request=None):
     """What is wrong with a message. For an answer, give the request that it answers."""
-    if "method" in body:
+    if body.get("method") == "session/update":
+        value = body.get("params")
+        check = update_validator(str(dig(value, "update", "sessionUpdate")))
+    elif "method" in body:
         check, value = validator(body["method"], False), body.get("params")
     elif "error" in body:
         check, value = validator_of("Error"), body["error"]

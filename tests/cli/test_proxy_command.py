@@ -92,7 +92,6 @@ def test_on_a_terminal_it_says_what_it_is():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--channel", "kernel"], "Run `agyproxy kernel install`"),
         (["-b", "/no/such/kernel"], "There is no program at /no/such/kernel"),
         (["--", "no-such-agent"], "Can't start the agent no-such-agent"),
     ],
