@@ -7,6 +7,7 @@ import trio
 
 from agyproxy.acp.asides import Asides
 from agyproxy.acp.commands import CommandReply
+from agyproxy.acp.installation import CHANGED, Installation
 from agyproxy.acp.middleware import CoreStage
 from agyproxy.acp.notes import without_notes
 from agyproxy.acp.requests import (
@@ -48,6 +49,9 @@ class EditorEnd(CoreStage):
         #: For each session with an unanswered turn.
         self._asides: dict[str, Asides] = {}
 
+    async def start(self) -> None:
+        self._installation = Installation(self._supervisor.chain)
+
     @on
     async def initialize(
         self, request: Initialize, forward: Forward[Initialize, InitializeResult]
@@ -81,6 +85,11 @@ class EditorEnd(CoreStage):
                     self.view._free(session)
                 raise
             finally:
+                # After every turn, since each one may have gone without a fix.
+                if self._stage.chain.has_faults and self._installation.has_changed():
+                    notice = Notice(session_id=session.id, severity="error", title=CHANGED)
+                    if shown := self.show_notice(notice):
+                        self.send(shown)
                 if turn.prompts_sent or len(session.turns) == 1:
                     asides.end_message()
                 if len(session.turns) == 1:

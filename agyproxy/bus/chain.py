@@ -86,6 +86,7 @@ class Stage:
     def fault(self, where: str, error: Exception, frame: Frame | None = None) -> None:
         """Log a fault by the middleware's name, once for each place and kind."""
         name = self.middleware.name
+        self.chain.has_faults = True
         if self.chain.observer:
             self.chain.observer.raised(name, where, frame, error)
         if (where, type(error)) not in self._reported:
@@ -244,6 +245,7 @@ class Chain:
         self.read_at = 0.0
         #: For each lane, the number of stages that hold some of its notifications.
         self.holding: collections.Counter[str | None] = collections.Counter()
+        self.has_faults = False
         self.stages = [Stage(self, each) for each in middleware]
         self.directions = (
             Direction(self, Side.CLIENT, self.stages[::-1]),
