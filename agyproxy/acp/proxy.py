@@ -52,6 +52,8 @@ class Proxy:
         self.middleware = in_order(given)
         self.view = View(preferences or Preferences())
         needed = dict.fromkeys(stage for each in self.middleware for stage in each.needs)
+        for each in given:
+            needed.pop(type(each), None)
         placed = [stage() for stage in needed if Place.EDITOR < stage.place < Place.AGENT]
         for each in placed:
             # Stages are unlisted, so a user can't know which names they have.
