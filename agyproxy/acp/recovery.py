@@ -9,6 +9,7 @@ import trio
 
 from agyproxy.acp.crashes import Crashes
 from agyproxy.acp.error_kinds import ErrorKind
+from agyproxy.acp.idle import IdleStop
 from agyproxy.acp.middleware import RESTART_FIRST, Middleware, Place
 from agyproxy.acp.protocol import Acp
 from agyproxy.acp.requests import (
@@ -27,7 +28,7 @@ from agyproxy.acp.supervisor import SECONDS_TO_ANSWER_PING, AgentRun, Exit
 from agyproxy.acp.turns import current_turn
 from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate, Notice, Update
 from agyproxy.acp.view import Session
-from agyproxy.bus import Forward, Request, RpcError, Timer, on, option
+from agyproxy.bus import Forward, Request, RpcError, on, option
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -69,8 +70,8 @@ class Recovery(Middleware):
         start_timeout: float = option(
             120, "Seconds allowed to start the agent or restore a session"
         )
-        idle_timeout: float = option(
-            0, "Stop an agent that is idle for this many seconds; 0: never"
+        idle_timeout: float | None = option(
+            None, "Stop an agent idle for this many seconds; 0: never; unset: 900 for Google's"
         )
 
     options: Options
@@ -84,15 +85,21 @@ class Recovery(Middleware):
         self._queues = collections.defaultdict[str | None, trio.StrictFIFOLock](trio.StrictFIFOLock)
         self._crashes = Crashes()
         self._restart_queue = trio.StrictFIFOLock()
-        self._idle: Timer | None = None
+
+    async def start(self) -> None:
+        self._idle = IdleStop(self, self.options.idle_timeout)
 
     def applies(self) -> bool:
         return True
 
     async def exited(self, exit: Exit) -> Exit:
+        self._idle.agent_exited()
         if not exit.stopped_because:
             self._crashes.add(exit.to_error().message)
         return exit
+
+    def closed(self, session: Session) -> None:
+        self._idle.session_closed(session)
 
     @on
     async def any_request(self, request: Request[Any], forward: Forward[Request[Any], Any]) -> Any:
@@ -103,21 +110,18 @@ class Recovery(Middleware):
         restart: Callable[[], Awaitable[None]] | None = None
         if awaited is not None and not isinstance(request, CloseSession):
             restart = awaited.wait
-        try:
-            while True:
-                if restart and not await self._wait_for(request, self._in_line, restart):
-                    return PromptResult(stop_reason="cancelled")
-                try:
-                    with self._supervisor.work:
-                        return await self._deliver(request, lane, forward)
-                except RpcError as error:
-                    needs_restart = not error.frame and error.detail("kind") == RESTART_FIRST
-                    if not needs_restart or restarts == _RESTARTS_PER_REQUEST:
-                        raise
-                    restart = self._supervisor.restarter(error.detail("reason"))
-                    restarts += 1
-        finally:
-            self._watch_for_idleness()
+        while True:
+            if restart and not await self._wait_for(request, self._in_line, restart):
+                return PromptResult(stop_reason="cancelled")
+            try:
+                with self._supervisor.work:
+                    return await self._deliver(request, lane, forward)
+            except RpcError as error:
+                needs_restart = not error.frame and error.detail("kind") == RESTART_FIRST
+                if not needs_restart or restarts == _RESTARTS_PER_REQUEST:
+                    raise
+                restart = self._supervisor.restarter(error.detail("reason"))
+                restarts += 1
 
     async def _deliver(
         self, request: Request[Any], lane: str | None, forward: Forward[Any, Any]
@@ -128,7 +132,10 @@ class Recovery(Middleware):
         forward.pin()
         if isinstance(request, Initialize):
             return await self._first_greeting(request, forward)
-        result = await self._forward_and_remember(request, forward)
+        if isinstance(request, Prompt) or self.view.protocol_version != 1:
+            result = await forward(request)
+        else:
+            result = await self._forward_and_remember(request, forward)
         self._crashes.in_a_row = 0
         return result
 
@@ -166,11 +173,10 @@ class Recovery(Middleware):
         result = await self._in_time("start", lambda: forward(request))
         self._greeting = attrs.evolve(request, envelope={})
         self._greeted = run
+        self._idle.agent_greeted()
         return result
 
     async def _forward_and_remember(self, request: Request[Any], forward: Forward[Any, Any]) -> Any:
-        if self.view.protocol_version != 1 or isinstance(request, Prompt):
-            return await forward(request)
         if isinstance(request, OpenSession):
             result = await self._restorer.signing_in_again(lambda: forward(request))
         else:
@@ -239,6 +245,7 @@ class Recovery(Middleware):
         if greeting := self._greeting:
             await self._in_time("start", lambda: self.request(greeting))
             self._greeted = run
+            self._idle.agent_greeted()
 
     async def _in_time(self, what: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
         with self.clock.move_on_after(self.options.start_timeout):
@@ -265,20 +272,6 @@ class Recovery(Middleware):
             raise RpcError(
                 message, code=error.code, data={"kind": ErrorKind.SESSION_LOST}
             ) from None
-
-    def _watch_for_idleness(self) -> None:
-        if self._idle:
-            self._idle.cancel()
-        if self.options.idle_timeout and not self._supervisor.work.count:
-            seconds = self.options.idle_timeout
-            self._idle = self.call_later(seconds, lambda: self.start_soon(self._stop_if_idle))
-
-    async def _stop_if_idle(self) -> None:
-        agent, sessions = self.view.agent, self.view.sessions.values()
-        if self._supervisor.work.count or self._jobs or self.view.attempts:
-            self._watch_for_idleness()
-        elif self.view.protocol_version == 1 and (agent.can_reopen or not sessions):
-            await self.restart_agent("it was idle")
 
 
 _ACP = Acp()
