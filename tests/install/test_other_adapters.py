@@ -1,15 +1,19 @@
+import os
+
 import pytest
 
 from agyproxy.antigravity.other_adapters import translate_arguments, translate_environment
 from agyproxy.errors import UserError
 
+PROGRAM = os.path.abspath("/opt/kernel")
+
 
 @pytest.mark.parametrize(
     ("theirs", "value", "ours", "translated"),
     [
-        ("REFINED_AGY_ACP_BIN", " /opt/kernel ", "AGYPROXY_BINARY_PATH", "/opt/kernel"),
-        ("PASEO_AGY_ACP_OFFICIAL_BIN", "/opt/kernel", "AGYPROXY_BINARY_PATH", "/opt/kernel"),
-        ("AGY_PATH", "/opt/agy", "AGYPROXY_AGY_PATH", "/opt/agy"),
+        ("REFINED_AGY_ACP_BIN", f" {PROGRAM} ", "AGYPROXY_BINARY_PATH", PROGRAM),
+        ("PASEO_AGY_ACP_OFFICIAL_BIN", PROGRAM, "AGYPROXY_BINARY_PATH", PROGRAM),
+        ("AGY_PATH", PROGRAM, "AGYPROXY_AGY_PATH", PROGRAM),
         ("REFINED_AGY_OFFICIAL_ACP_VERSION", "1.3.0", "AGYPROXY_KERNEL_VERSION", "1.3.0"),
         ("REFINED_AGY_VERSION", "1.2.1", "AGYPROXY_KERNEL_VERSION", "1.2.1"),
         ("REFINED_AGY_RECYCLE_TIMEOUT_MS", "90500", "AGYPROXY_RECOVERY_START_TIMEOUT", "90.5"),

@@ -38,7 +38,7 @@ def test_an_orphaned_checkpoint_is_cancelled_after_a_backup(column):
     assert outcome.faults == Faults(checkpoints=(10,))
     assert contents(path) == repaired(before)
     assert contents(outcome.backup) == before
-    assert outcome.backup.stat().st_mode & 0o077 == 0
+    assert sys.platform == "win32" or outcome.backup.stat().st_mode & 0o077 == 0
     assert neighbour.read_bytes() == untouched
     assert repair(path) == Outcome(Faults())
 

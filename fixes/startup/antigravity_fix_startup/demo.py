@@ -10,11 +10,9 @@ def linked_install(folder: Path) -> Launch:
     real.parent.mkdir()
     real.touch()
     real.with_name("localharness_external").touch()
-    try:
+    with contextlib.suppress(OSError):  # Windows allows links only in developer mode.
         link.symlink_to(real)
-    except OSError:  # Windows allows links only in developer mode.
-        link = real
-    return Launch((str(link), "--uid="))
+    return Launch((str(link if link.exists() else real), "--uid="))
 
 
 async def play(editor: Simulation) -> list[str]:

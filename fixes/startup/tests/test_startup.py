@@ -15,8 +15,10 @@ from antigravity_fix_startup.demo import linked_install
 
 @on_mock_clock
 async def test_problem(tmp_path):
-    kernel = Kernel(check_harness=True)
-    async with simulate(agent=kernel, launch=linked_install(tmp_path), start=False) as editor:
+    kernel, launch = Kernel(check_harness=True), linked_install(tmp_path)
+    if not os.path.islink(launch.argv[0]):  # noqa: ASYNC240
+        pytest.skip("this system makes no symbolic links")
+    async with simulate(agent=kernel, launch=launch, start=False) as editor:
         assert (await editor.request("initialize", {"protocolVersion": 2}))["protocolVersion"] == 2
         with pytest.raises(RpcError, match="Internal error"):
             await editor.new_session()
@@ -147,7 +149,7 @@ async def test_only_our_own_launches_unpacked_folders_are_removed(tmp_path, monk
     monkeypatch.setattr(Startup, "leaks_temp_files", True)
     dead = subprocess.check_output([sys.executable, "-c", "import os; print(os.getpid())"])  # noqa: ASYNC221
     killed = tmp_path / f"agyproxy-kernel/{int(dead)}-x/_MEI1"
-    kept = [tmp_path / "_MEI2", tmp_path / f"agyproxy-kernel/{os.getppid()}-x/_MEI3"]
+    kept = [tmp_path / "_MEI2", tmp_path / f"agyproxy-kernel/{os.getpid()}-x/_MEI3"]
     for folder in (killed, *kept):
         folder.mkdir(parents=True)
 
