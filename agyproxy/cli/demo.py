@@ -3,10 +3,15 @@
 import importlib.metadata
 import json
 import logging
+import shutil
+import sys
 
 import attrs
 import click
-from rich.console import Console
+from rich.columns import Columns
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
@@ -21,6 +26,10 @@ _SIMULATED = (
     "passing of time. The proxy and the fixes are the real ones."
 )
 _LONGEST_COLUMN, _LONGEST_LINE = 16, 300
+_NEXT_STEPS = {
+    "With a Google account": ("setup", "login"),
+    "With an API key or a local model (see docs/engine.md)": ("setup --channel engine",),
+}
 _STYLES = {"error": "red", "agyproxy": "cyan"}
 
 
@@ -52,9 +61,34 @@ def command(names: tuple[str, ...], as_json: bool) -> None:
         scenario = demos[fix.name].load()
         scenes.append(_Scene(fix.name, scenario.title, scenario.run(None), scenario.run(type(fix))))
         console.print("", _side_by_side(scenes[-1]))
+    if scenes:
+        console.print("", _summary(scenes))
     if as_json:
         report = {"kernel": "simulated", "scenes": [attrs.asdict(scene) for scene in scenes]}
         click.echo(json.dumps(report, indent=2))
+
+
+def _summary(scenes: list[_Scene]) -> Group:
+    parts: list[RenderableType] = [Rule("Summary", style="none")]
+    for heading, changed in (("Changed what the editor got", True), ("Changed nothing", False)):
+        if names := [scene.fix for scene in scenes if (scene.without != scene.with_fix) is changed]:
+            parts.append(Text(f"{heading} ({len(names)} of {len(scenes)} fixes):"))
+            parts.append(
+                Padding(Columns(map(Text, sorted(names)), column_first=True), (0, 0, 1, 2))
+            )
+    program = _program()
+    parts.append(Text(f"To see one again: {program} demo NAME\n"))
+    parts.append(Text("Next, put agyproxy in your editor.", "bold"))
+    for means, steps in _NEXT_STEPS.items():
+        parts += [Text(f"  {means}:"), *(Text(f"    {program} {step}", "cyan") for step in steps)]
+    return Group(*parts)
+
+
+def _program() -> str:
+    """What to type to run agyproxy, which after an install in a clone is not on PATH."""
+    if sys.argv[0].endswith("__main__.py"):
+        return "python -m agyproxy"
+    return "agyproxy" if shutil.which("agyproxy") else sys.argv[0]
 
 
 def _side_by_side(scene: _Scene) -> Table:
