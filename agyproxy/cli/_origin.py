@@ -23,6 +23,22 @@ _ARCHIVES = (".whl", ".zip", ".tar.gz")
 
 
 @attrs.frozen
+class Published:
+    """The index, for a core that was published there together with its fixes."""
+
+    version: str
+
+    def core(self, extra: str = "") -> str:
+        return f"agyproxy{extra}=={self.version}"
+
+    def for_uvx(self, fixes: Iterable[str]) -> list[str]:
+        return ["--from", self.core("[all]")]
+
+    def fix(self, name: str) -> list[str]:
+        return [f"{FIX_PREFIX}{name}=={self.version}"]
+
+
+@attrs.frozen
 class Origin:
     """A git repository, a folder, or an archive such as a wheel."""
 
@@ -32,9 +48,13 @@ class Origin:
     editable: bool = False
 
     @classmethod
-    def of_core(cls) -> Self:
-        record = metadata.distribution("agyproxy").read_text("direct_url.json")
+    def of_core(cls) -> Self | Published:
+        core = metadata.distribution("agyproxy")
+        record = core.read_text("direct_url.json")
         if record is None:
+            # Only the published build names its fixes by version, and not by folder.
+            if any(re.match(rf"{FIX_PREFIX}[\w-]+==", each) for each in core.requires or ()):
+                return Published(core.version)
             raise UserError(
                 "The installer left no record of where agyproxy came from. Say where with "
                 "`agyproxy fixes add --from SOURCE`: its git URL, a clone, or a folder of wheels."

@@ -2,13 +2,15 @@ import json
 import runpy
 import shutil
 import tomllib
+from importlib import metadata
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from packaging.requirements import Requirement
 
-from agyproxy import __version__
+from agyproxy import UserError, __version__
+from agyproxy.cli._origin import Origin
 
 ROOT = Path(__file__).parents[2]
 ENTRY = ".github/registry/agyproxy"
@@ -59,6 +61,19 @@ def test_a_tag_must_be_the_version_of_every_package(checkout):
     with pytest.raises(SystemExit, match=r"antigravity-fix-usage's version is 0\.0\.1"):
         prepare(checkout, f"v{__version__}", REPOSITORY)
     assert project(checkout / FIXES[0]) == project(ROOT / FIXES[0])
+
+
+def test_only_a_published_core_takes_its_fixes_from_the_index(tmp_path, monkeypatch):
+    monkeypatch.setattr(metadata, "distribution", lambda name: metadata.Distribution.at(tmp_path))
+    record = (
+        "Name: agyproxy\nVersion: 1.2.3\nRequires-Dist: antigravity-fix-text{} ; extra == 'all'"
+    )
+    (tmp_path / "METADATA").write_text(record.format("==1.2.3"))
+    assert Origin.of_core().fix("text") == ["antigravity-fix-text==1.2.3"]
+    assert Origin.of_core().for_uvx(["text"]) == ["--from", "agyproxy[all]==1.2.3"]
+    (tmp_path / "METADATA").write_text(record.format(" @ file:///source/fixes/text"))
+    with pytest.raises(UserError, match="no record of where agyproxy came from"):
+        Origin.of_core()
 
 
 def test_the_icon_is_16_by_16_in_the_colour_of_the_text():
