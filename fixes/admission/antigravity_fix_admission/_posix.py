@@ -1,18 +1,8 @@
-import fcntl
 import os
 import stat
 import sys
 
 assert sys.platform != "win32"
-
-
-def try_lock(descriptor: int) -> bool:
-    """The lock lasts until the descriptor, and each copy that a process inherited, is closed."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def kept_with_agent(descriptor: int) -> tuple[int, ...]:

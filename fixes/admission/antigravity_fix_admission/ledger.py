@@ -18,12 +18,13 @@ import cattrs
 import trio
 
 from agyproxy import UserError, paths
+from agyproxy.locks import try_lock
 from antigravity_fix_admission.queue import Queue
 
 if sys.platform == "win32":
-    from antigravity_fix_admission._windows import kept_with_agent, try_lock, why_unsafe
+    from antigravity_fix_admission._windows import kept_with_agent, why_unsafe
 else:
-    from antigravity_fix_admission._posix import kept_with_agent, try_lock, why_unsafe
+    from antigravity_fix_admission._posix import kept_with_agent, why_unsafe
 
 FORMAT = 1
 _SECONDS_BETWEEN_TRIES = 0.01

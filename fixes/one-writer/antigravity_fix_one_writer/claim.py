@@ -9,35 +9,10 @@ import sys
 import time
 from pathlib import Path
 
+from agyproxy.locks import try_lock, unlock
 from agyproxy.paths import private_dir
 
 _SECONDS_KEPT = 30 * 24 * 3600
-
-if sys.platform == "win32":
-    import msvcrt
-
-    def _lock(descriptor: int) -> bool:
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except PermissionError:
-            return False
-        return True
-
-    def _unlock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-
-else:
-    import fcntl
-
-    def _lock(descriptor: int) -> bool:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    def _unlock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def new_writer() -> int:
@@ -65,7 +40,7 @@ class Claim:
         while True:
             if self._descriptor is None:
                 self._descriptor = self._open()
-            if not _lock(self._descriptor):
+            if not try_lock(self._descriptor):
                 return None
             status = os.fstat(self._descriptor)
             if status.st_nlink:
@@ -81,7 +56,7 @@ class Claim:
 
     def release(self) -> None:
         if self._descriptor is not None:
-            _unlock(self._descriptor)
+            unlock(self._descriptor)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
