@@ -27,6 +27,7 @@ PUBLIC_MODULES = [
     "agyproxy.bus",
     "agyproxy.cli",
     "agyproxy.errors",
+    "agyproxy.locks",
     "agyproxy.masking",
     "agyproxy.paths",
     "agyproxy.records",
@@ -40,14 +41,27 @@ PUBLIC_MODULES = [
 ]
 
 
-def install(session, *groups, editable=True):
+#: A few quick tests that between them use each library.
+SELECTION = [
+    "tests/bus/test_options.py",
+    "tests/bus/test_routes.py",
+    "tests/acp/test_recovery.py",
+    "tests/install/test_setup_command.py",
+    "tests/released",
+    "tests/remote/test_remote_access.py",
+    "tests/transports",
+    "fixes/skills",
+]
+
+
+def install(session, *groups, editable=True, resolution="highest"):
     """Install the core, every fix and some dependency groups. uv does that in seconds."""
     # The tests start hundreds of processes, and without a cache each compiles the source anew.
     session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.install("uv")
     projects = [part for path in (".", *FIXES) for part in ["-e"] * editable + [f"./{path}"]]
     requirements = nox.project.dependency_groups(PROJECT, *groups)
-    options = ["--quiet", "--no-sources", "--compile-bytecode"]
+    options = ["--quiet", "--no-sources", "--compile-bytecode", "--resolution", resolution]
     options += [] if editable else ["--reinstall"]
     session.run_install("uv", "pip", "install", *options, *projects, *requirements)
 
@@ -70,6 +84,7 @@ def lint(session):
     session.run("ruff", "format", "--check", ".")
     sources = ["agyproxy", *(str(fix / package) for fix, package in PACKAGES.items())]
     sources += [
+        ".github/prepare_release.py",
         *map(str, Path("examples").glob("*.py")),
         "examples/house-rules/agyproxy_house_rules",
     ]
@@ -107,6 +122,26 @@ def build(session):
     """Build every source distribution, and its wheel from it, into dist/."""
     session.install("uv")
     session.run("uv", "build", "--all-packages", "--quiet", "--out-dir", "dist")
+
+
+@nox.session
+def lowest(session):
+    """The demo and a selection of tests, on the lowest declared version of each library."""
+    install(session, resolution="lowest-direct")
+    session.run_install(
+        "uv", "pip", "install", "-q", "--resolution=lowest-direct", "-e", ".[tools]"
+    )
+    # What is installed stays. The tests' own tools have no floors, so they come at their newest.
+    session.run_install("uv", "pip", "install", "--quiet", "--group", "test")
+    session.run("agyproxy", "demo", silent=True)
+    session.run("pytest", "--quiet", *(session.posargs or SELECTION))
+
+
+@nox.session(venv_backend="micromamba")
+def workflows(session):
+    """Check the GitHub workflows with actionlint, which it installs from conda-forge."""
+    session.conda_install("actionlint", channel="conda-forge")
+    session.run("actionlint")
 
 
 @nox.session
