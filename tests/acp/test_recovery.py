@@ -266,7 +266,7 @@ async def test_a_delayed_request_never_reaches_an_agent_that_it_was_not_prepared
         await editor.idle()
         await editor.kill_agent()
         await editor.set_mode("any")
-        assert "SIGKILL" in (await editor.answer_to(delayed))["error"]["message"]
+        assert (await editor.answer_to(delayed))["error"]["data"]["status"] == -9
         assert len(agent.messages("session/new")) == 1
 
 

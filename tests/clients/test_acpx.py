@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -57,6 +58,7 @@ def running_in(folder, module):
     ]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="uses signals")
 def test_a_turn_a_permission_a_cancel_and_a_turn_after_a_kill(acpx, tmp_path):
     assert reply(finish(acpx("hello"))) == ("hello", "end_turn")
 

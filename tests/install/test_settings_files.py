@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -167,6 +168,7 @@ def test_an_unusable_file_is_refused_with_the_place_named(tmp_path, content, mes
         ZED.registration(path, ENTRY)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and file modes")
 def test_a_link_its_mode_and_bytes_that_are_not_utf8_survive(tmp_path):
     original = b'// caf\xe9\n{"a": 1}'
     (real := tmp_path / "dotfiles.json").write_bytes(original)
