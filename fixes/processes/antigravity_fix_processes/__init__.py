@@ -78,7 +78,10 @@ class Processes(KernelFix, ToolServer, SlashCommands):
         if self.view.agent.supports("_meta", "antigravity", "systemPrompt", "append"):
             return await forward(_appending(request, text))
         result = await forward(request)
-        self.session(request.opened_id(result)).state(SessionProcesses).news = [text]
+        owned = self.session(request.opened_id(result)).state(SessionProcesses)
+        # A note stays in the conversation, so a restored session needs no second one.
+        if not owned.instructed:
+            owned.news, owned.instructed = [*owned.news, text], True
         return result
 
     @on

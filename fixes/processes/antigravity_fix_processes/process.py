@@ -78,6 +78,7 @@ class SessionProcesses:
     processes: list[Process] = attrs.Factory(list)
     #: What the model is to be told with the next prompt.
     news: list[str] = attrs.Factory(list)
+    instructed: bool = False
     #: The ids of the kernel's own calls of `start`. The editor gets a command in their place.
     hidden: set[str] = attrs.Factory(set)
 

@@ -185,6 +185,7 @@ async def test_bad_arguments_are_explained(tmp_path, tool, arguments, problem):
 async def test_the_model_is_told_once_when_to_use_them(tmp_path, profile):
     async with session(tmp_path, profile=profile) as editor:
         await editor.prompt("One.")
+        await editor.resume()
         await editor.prompt("Two.")
         first, second = editor.agent.prompts
     assert "dev server" in f"{first.system_prompt}{first.text}"
