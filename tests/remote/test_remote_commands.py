@@ -166,7 +166,7 @@ async def test_a_hundred_cuts_between_the_two_commands():
             relaying(Address.parse(server.url)) as relay,
             spawned(*AGYPROXY, "connect", relay.address) as editor,
         ):
-            relay.allowance = lambda: chance.randrange(40_000)
+            relay.allowance = lambda: chance.randrange(16_000)
             relay.cut()
             turns = 0
             while relay.cuts < 100 and turns < 100:
