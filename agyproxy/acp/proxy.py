@@ -104,7 +104,8 @@ class Proxy:
 
     def _activate(self) -> None:
         self._bus.activate(lambda each: isinstance(each, Middleware) and each.applies())
-        self._protocol.consult(m for m in self._bus.active if isinstance(m, Middleware))
+        active = (each for each in self._bus.active if isinstance(each, Middleware))
+        self._bus.keep_apart(self._protocol.consult(active))
 
     async def _hang_up_after(self, link: Link, patient: bool) -> None:
         await link.ended.wait()

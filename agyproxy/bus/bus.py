@@ -1,7 +1,7 @@
 """The bus: a chain of middleware between two peers."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 
 import trio
 
@@ -78,6 +78,12 @@ class Bus:
             with self.isolating(stage.middleware, "applies"):
                 stage.active = applies(stage.middleware)
         self._chain.forget_routes()
+
+    def keep_apart(self, middleware: Iterable[Middleware]) -> None:
+        """Choose the middleware that gets the parts of what the protocol has joined."""
+        stages = frozenset(each._stage for each in middleware)
+        for direction in self._chain.directions:
+            direction.apart = stages
 
     @property
     def active(self) -> list[Middleware]:

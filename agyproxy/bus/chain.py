@@ -15,7 +15,7 @@ import attrs
 import trio
 
 from agyproxy.bus import requests
-from agyproxy.bus.frames import Frame
+from agyproxy.bus.frames import Frame, parser_for
 from agyproxy.bus.handlers import MiddlewareError, signatures
 from agyproxy.bus.holds import Holds
 from agyproxy.bus.link import Link
@@ -28,6 +28,7 @@ from agyproxy.errors import UserError
 log = logging.getLogger("agyproxy")
 
 _Result = TypeVar("_Result")
+_NO_LIST = (Notification, str, bytes, dict)
 
 
 class Stage:
@@ -129,6 +130,11 @@ class Direction:
         #: For each stage, the first step beyond it.
         self.exits: dict[Stage, int] = {}
         self.routes: dict[tuple[type[Message], int], tuple[Handler, ...]] = {}
+        #: The stages that get the parts of a joined notification one by one.
+        self.apart: frozenset[Stage] = frozenset()
+        #: The parts that have passed those unchanged, and the route that lies before them.
+        self._passed: list[Notification] = []
+        self._onward: Sequence[Handler] = ()
         for stage in stages:
             for name, accepts, watches in signatures(type(stage.middleware)):
                 call = getattr(stage.middleware, name)
@@ -153,8 +159,41 @@ class Direction:
             )
             return route
 
-    def carry(self, message: Notification, route: Iterable[Handler]) -> None:
+    def carry(self, message: Notification, route: Sequence[Handler]) -> None:
         """Take a notification through the handlers of its route, and on to the peer."""
+        if self._passed:
+            self._rejoin()
+        if self.apart and b"\n" in message.frame.line:
+            wanting = [index for index, handler in enumerate(route) if handler.stage in self.apart]
+            if wanting:
+                self._carry_in_parts(message, route, wanting[0], wanting[-1] + 1)
+                return
+        if self._through(message, route):
+            self.link.write(message.frame)
+
+    def _carry_in_parts(
+        self, joined: Notification, route: Sequence[Handler], start: int, end: int
+    ) -> None:
+        """The parts go one by one from `start` to `end`, and joined before and after."""
+        if not self._through(joined, route[:start]):
+            return
+        stretch, onward = route[start:end], route[end:]
+        kind, parse = type(joined), parser_for(joined.frame.line)
+        for line in joined.frame.line.split(b"\n"):
+            part = kind.from_frame(parse(line))
+            if self._through(part, stretch):
+                self._passed.append(part)
+                self._onward = onward
+        if self._passed:
+            self._rejoin()
+
+    def _rejoin(self) -> None:
+        """Send on the parts that have passed. Whatever is carried next must not overtake them."""
+        parts, self._passed = self._passed, []
+        self.carry(self.chain.protocol.rejoin(parts), self._onward)
+
+    def _through(self, message: Notification, route: Sequence[Handler]) -> bool:
+        """Whether it passes unchanged. If not, what a handler made of it has been carried on."""
         for handler in route:
             try:
                 output = handler.call(message)
@@ -166,15 +205,15 @@ class Direction:
             except Exception as error:
                 handler.stage.fault(handler.name, error, message.frame)
                 if handler.stage.fails_closed:
-                    return
+                    return False
                 continue
             for each in outputs:
                 if each.toward is self.toward:
                     self.carry(each, self.route(type(each), handler.step + 1))
                 else:
                     handler.stage.pass_on(each)
-            return
-        self.link.write(message.frame)
+            return False
+        return True
 
     def release_overtaken(
         self, lane: str | None, first: Stage | None, beyond: Stage | None
@@ -198,7 +237,7 @@ def _refuse_to_hold(handler: Handler) -> NoReturn:
 def _checked(handler: Handler, output: Any) -> list[Notification]:
     if output is None:
         return []
-    several = isinstance(output, Iterable) and not isinstance(output, str | bytes | dict)
+    several = not isinstance(output, _NO_LIST) and isinstance(output, Iterable)
     outputs = list(output) if several else [output]
     for each in outputs:
         if not isinstance(each, Notification):

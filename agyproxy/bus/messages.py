@@ -189,6 +189,10 @@ class Protocol:
         """One frame that stands for `first` and some `lines` from `following` on, and how many."""
         return first, 0
 
+    def rejoin(self, parts: Sequence[Notification]) -> Notification:
+        """One notification for some of those that `join` had joined."""
+        raise NotImplementedError
+
     def untyped(self, frame: Frame, toward: Side) -> Message:
         kind = UntypedRequest if "id" in frame.body else UntypedNotification
         return kind.arriving(frame, toward)

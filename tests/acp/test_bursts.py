@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agyproxy import AgentMessageChunk, Middleware, on
+from agyproxy import AgentMessageChunk, Middleware, Place, on
 from agyproxy.testing import ScriptedAgent, on_mock_clock, simulate
 
 
@@ -108,3 +108,52 @@ async def test_a_handler_can_change_the_message_id(id):
 
     [update] = (await turn_with(Renames(), play=play)).seen().updates
     assert (update.get("messageId"), update["content"]["text"]) == (id, "a")
+
+
+class NearTheAgent(SeesBursts):
+    place = Place.AGENT
+
+
+class NearTheEditor(SeesBursts):
+    place = Place.EDITOR
+
+
+@on_mock_clock
+async def test_only_the_place_that_wants_each_chunk_gets_them_apart():
+    chain = NearTheEditor(), Sees(), NearTheAgent()
+    editor = await turn_with(*chain, play=lambda agent: agent.say("a", "b", "c"))
+    assert [each.texts for each in chain] == [["abc"], ["a", "b", "c"], ["abc"]]
+    assert editor.received_lines == [json.dumps(frame).encode() for frame in editor.agent.sent]
+
+
+@on_mock_clock
+async def test_nothing_is_joined_for_one_that_wants_each_chunk_at_the_editors_end():
+    class Last(Sees):
+        place = Place.EDITOR
+
+    chain = Last(), NearTheAgent()
+    await turn_with(*chain, play=lambda agent: agent.say("a", "b"))
+    assert [each.texts for each in chain] == [["a", "b"], ["a", "b"]]
+
+
+@given(st.lists(st.sampled_from(["pass", "drop", "change", "send", "hold"]), max_size=8))
+@on_mock_clock
+async def test_what_a_handler_does_to_the_parts_of_a_burst_stays_in_order(orders):
+    class Obeys(Middleware):
+        @on
+        def chunk(self, chunk: AgentMessageChunk) -> AgentMessageChunk | None:
+            self.release("s1")
+            match chunk.text:
+                case "change":
+                    return chunk.with_text("CHANGED")
+                case "send":
+                    self.send(chunk.with_text("SENT"))
+                case "hold":
+                    self.hold(chunk, at_most=1)
+            return None if chunk.text in ("drop", "hold") else chunk
+
+    outcomes = {"drop": "", "change": "CHANGED", "send": "SENTsend"}
+    chain = NearTheEditor(), Obeys()
+    editor = await turn_with(*chain, play=lambda agent: agent.say(*orders))
+    expected = "".join(outcomes.get(each, each) for each in orders)
+    assert (editor.seen().text, "".join(chain[0].texts)) == (expected, expected)
