@@ -55,13 +55,23 @@ def path_of(call: ToolCallFields) -> str | None:
 def is_placeholder(call: ToolCallFields) -> bool:
     """A command's title is the command, and a question's is the question."""
     asks = call.tool_call_id.startswith("interaction_")
-    return call.kind != "execute" and not asks and bool(_PLACEHOLDER.fullmatch(call.title or ""))
+    if call.kind == "execute" or asks:
+        return False
+    return bool(_PLACEHOLDER.fullmatch(call.title or "")) or _has_mcp_title(call)
+
+
+def _has_mcp_title(call: ToolCallFields) -> bool:
+    """The kernel joins the two names by an underscore, which either may hold too."""
+    named = call.meta.get("mcp")
+    return bool(named) and call.title == f"{dig(named, 'server')}_{dig(named, 'tool')}"
 
 
 def title_of(call: ToolCallFields, cwd: str | None) -> str | None:
     """A title in place of a placeholder."""
     found = _PLACEHOLDER.fullmatch(call.title or "")
     tool = found["tool"] if found else None
+    if (tool == "call_mcp_tool" or _has_mcp_title(call)) and (title := _mcp_title(call)):
+        return title
     verb = _FILE_TOOLS.get(tool or "") or {"read": "Read", "edit": "Edit"}.get(call.kind or "")
     if verb and tool not in _TITLES and (path := path_of(call)):
         return f"{verb} {_visible(_relative(path, cwd))}"
@@ -71,9 +81,26 @@ def title_of(call: ToolCallFields, cwd: str | None) -> str | None:
     subject = next(filter(None, map(arguments_of(call).get, keys)), "")
     if isinstance(subject, list):
         subject = ", ".join(str(dig(s, "Role") or dig(s, "question") or "") for s in subject)
-    subject = " ".join(_relative(str(subject), cwd).split())
     # An address is what the user approves, so it is shown whole.
-    if len(subject) > _LONGEST and tool != "read_url_content":
+    return _about(start, _relative(str(subject), cwd), whole=tool == "read_url_content")
+
+
+def _mcp_title(call: ToolCallFields) -> str | None:
+    given, named = arguments_of(call), call.meta.get("mcp")
+    server = dig(named, "server") or given.get("ServerName")
+    tool = dig(named, "tool") or given.get("ToolName")
+    if not (server and tool):
+        return None
+    # The engine's own `call_mcp_tool` wraps the tool's arguments.
+    arguments = given.get("Arguments" if "ToolName" in given else "arguments")
+    values = arguments.values() if isinstance(arguments, dict) else ()
+    texts = [v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
+    return _about(_visible(f"{server}/{tool}"), ", ".join(texts))
+
+
+def _about(start: str, subject: str, *, whole: bool = False) -> str:
+    subject = " ".join(subject.split())
+    if len(subject) > _LONGEST and not whole:
         subject = subject[: _LONGEST - 1] + "…"
     return f"{start}: {_visible(subject)}" if subject else start
 

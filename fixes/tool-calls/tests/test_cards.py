@@ -36,6 +36,24 @@ async def test_a_call_names_its_file_in_the_dialog_live_and_on_replay(files):
 
 
 @pytest.mark.parametrize(
+    ("call", "title"),
+    [
+        ("my_db list_tables {}", "my_db/list_tables"),
+        ('processes start {"command": "npm run dev"}', "processes/start: npm run dev"),
+        ('db select {"from": "größe", "ids": [1, 2]}', "db/select: größe, [1, 2]"),
+    ],
+)
+@on_mock_clock
+async def test_an_mcp_call_names_its_server_tool_and_arguments_live_and_on_replay(call, title):
+    async with simulate(ToolCalls()) as editor:
+        reply = await editor.prompt(f"mcp {call}")
+        [dialog] = editor.messages("session/request_permission")
+        assert dialog["params"]["toolCall"]["title"] == title
+        for seen in (reply, await editor.load()):
+            assert [each["title"] for each in seen.tool_calls] == [title]
+
+
+@pytest.mark.parametrize(
     ("title", "kind", "arguments", "shown"),
     [
         ("Run search_web?", "search", {"query": "trio\nguest"}, "Search the web: trio guest"),
