@@ -1,97 +1,100 @@
 """Middleware for Agent Client Protocol agents, on Trio."""
 
-from agyproxy._version import __version__
-from agyproxy.acp.attempts import Attempt
-from agyproxy.acp.commands import CommandReply, SlashCommands, slash_command
-from agyproxy.acp.editor_end import as_chat
-from agyproxy.acp.error_kinds import ErrorKind
-from agyproxy.acp.habits import Habits
-from agyproxy.acp.middleware import Middleware, Place
-from agyproxy.acp.notes import as_note, without_notes
-from agyproxy.acp.parts import (
-    AvailableCommand,
-    ConfigOption,
-    ContentBlock,
-    Mode,
-    Modes,
-    PermissionOption,
-    ToolCallFields,
-    dig,
-)
-from agyproxy.acp.proxy import Proxy
-from agyproxy.acp.requests import (
-    AGENT,
-    AUTH_REQUIRED,
-    EDITOR,
-    NOT_FOUND,
-    Authenticate,
-    Cancel,
-    ChangeSetting,
-    CloseSession,
-    CreateTerminal,
-    DeleteSession,
-    Done,
-    Initialize,
-    InitializeResult,
-    ListSessions,
-    ListSessionsResult,
-    LoadSession,
-    Logout,
-    NewSession,
-    OpenSession,
-    OpenSessionResult,
-    PermissionResult,
-    Prompt,
-    PromptResult,
-    ReadTextFile,
-    RequestPermission,
-    ResumeSession,
-    SetConfigOption,
-    SetConfigOptionResult,
-    SetMode,
-    SetModel,
-    WriteTextFile,
-)
-from agyproxy.acp.settings import SessionSettings
-from agyproxy.acp.settings_adapter import SettingsAdapter
-from agyproxy.acp.shown_reply import ShownReply
-from agyproxy.acp.supervisor import Exit
-from agyproxy.acp.turns import Turn
-from agyproxy.acp.updates import (
-    AgentMessageChunk,
-    AgentThoughtChunk,
-    AvailableCommandsUpdate,
-    ConfigOptionUpdate,
-    CurrentModeUpdate,
-    Notice,
-    Plan,
-    SessionInfoUpdate,
-    TextChunk,
-    ToolCall,
-    ToolCallUpdate,
-    ToolUpdate,
-    Update,
-    UsageUpdate,
-    UserMessageChunk,
-)
-from agyproxy.acp.view import Preferences, Session, View
-from agyproxy.bus import (
-    INVALID_PARAMS,
-    JSON,
-    Forward,
-    Model,
-    Notification,
-    Request,
-    RpcError,
-    Timer,
-    UntypedNotification,
-    UntypedRequest,
-    on,
-    option,
-    parse_bool,
-)
-from agyproxy.errors import UserError
-from agyproxy.transports.launch import Launch
+from agyproxy._importing import collector_paused
+
+with collector_paused():
+    from agyproxy._version import __version__
+    from agyproxy.acp.attempts import Attempt
+    from agyproxy.acp.commands import CommandReply, SlashCommands, slash_command
+    from agyproxy.acp.editor_end import as_chat
+    from agyproxy.acp.error_kinds import ErrorKind
+    from agyproxy.acp.habits import Habits
+    from agyproxy.acp.middleware import Middleware, Place
+    from agyproxy.acp.notes import as_note, without_notes
+    from agyproxy.acp.parts import (
+        AvailableCommand,
+        ConfigOption,
+        ContentBlock,
+        Mode,
+        Modes,
+        PermissionOption,
+        ToolCallFields,
+        dig,
+    )
+    from agyproxy.acp.proxy import Proxy
+    from agyproxy.acp.requests import (
+        AGENT,
+        AUTH_REQUIRED,
+        EDITOR,
+        NOT_FOUND,
+        Authenticate,
+        Cancel,
+        ChangeSetting,
+        CloseSession,
+        CreateTerminal,
+        DeleteSession,
+        Done,
+        Initialize,
+        InitializeResult,
+        ListSessions,
+        ListSessionsResult,
+        LoadSession,
+        Logout,
+        NewSession,
+        OpenSession,
+        OpenSessionResult,
+        PermissionResult,
+        Prompt,
+        PromptResult,
+        ReadTextFile,
+        RequestPermission,
+        ResumeSession,
+        SetConfigOption,
+        SetConfigOptionResult,
+        SetMode,
+        SetModel,
+        WriteTextFile,
+    )
+    from agyproxy.acp.settings import SessionSettings
+    from agyproxy.acp.settings_adapter import SettingsAdapter
+    from agyproxy.acp.shown_reply import ShownReply
+    from agyproxy.acp.supervisor import Exit
+    from agyproxy.acp.turns import Turn
+    from agyproxy.acp.updates import (
+        AgentMessageChunk,
+        AgentThoughtChunk,
+        AvailableCommandsUpdate,
+        ConfigOptionUpdate,
+        CurrentModeUpdate,
+        Notice,
+        Plan,
+        SessionInfoUpdate,
+        TextChunk,
+        ToolCall,
+        ToolCallUpdate,
+        ToolUpdate,
+        Update,
+        UsageUpdate,
+        UserMessageChunk,
+    )
+    from agyproxy.acp.view import Preferences, Session, View
+    from agyproxy.bus import (
+        INVALID_PARAMS,
+        JSON,
+        Forward,
+        Model,
+        Notification,
+        Request,
+        RpcError,
+        Timer,
+        UntypedNotification,
+        UntypedRequest,
+        on,
+        option,
+        parse_bool,
+    )
+    from agyproxy.errors import UserError
+    from agyproxy.transports.launch import Launch
 
 __all__ = [
     "AGENT",

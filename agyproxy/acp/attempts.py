@@ -8,7 +8,7 @@ import trio
 
 from agyproxy import bus
 from agyproxy.acp.requests import Prompt, RequestPermission
-from agyproxy.acp.state import Cancellable
+from agyproxy.acp.state import Cancellable, UntilCancelled
 from agyproxy.bus.timers import Clock
 
 if TYPE_CHECKING:
@@ -96,6 +96,10 @@ class Attempt(Cancellable):
             self._timers.append(owner.call_later(after, start))
         else:
             start()
+
+    def until_cancelled(self, grace: float = 0) -> UntilCancelled:
+        """A cancel scope that fires `grace` seconds after this or its turn is `cancelled`."""
+        return UntilCancelled(grace, self, self.turn)
 
     def stop(self, reason: str, *, by: "Middleware") -> None:
         """Cancel the agent's work and withdraw its dialogs, but keep the turn.

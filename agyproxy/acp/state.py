@@ -1,8 +1,6 @@
 """What sessions, turns and attempts have in common."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import attrs
@@ -19,9 +17,8 @@ class Stateful:
 
     def state(self, kind: type[_State]) -> _State:
         """The instance of `kind` that belongs here, made on first use and freed with its owner."""
-        try:
-            state: _State = self._states[kind]
-        except KeyError:
+        state: _State | None = self._states.get(kind)
+        if state is None:
             state = self._states[kind] = kind()
         return state
 
@@ -40,17 +37,9 @@ class Cancellable(Stateful):
     def _clock(self) -> Clock:
         raise NotImplementedError
 
-    @contextlib.contextmanager
-    def until_cancelled(self, grace: float = 0) -> Iterator[trio.CancelScope]:
+    def until_cancelled(self, grace: float = 0) -> "UntilCancelled":
         """A cancel scope that fires `grace` seconds of `clock` after `cancelled` becomes true."""
-        with trio.CancelScope() as scope:
-            self._scopes[scope] = grace
-            if self._cancelled:
-                self._begin_grace(scope, grace)
-            try:
-                yield scope
-            finally:
-                del self._scopes[scope]
+        return UntilCancelled(grace, self)
 
     def _cancel(self) -> None:
         if not self._cancelled:
@@ -63,3 +52,22 @@ class Cancellable(Stateful):
             scope.cancel()
         elif grace < math.inf:
             self._clock._call_later(grace, scope.cancel)
+
+
+class UntilCancelled:
+    """One cancel scope that any of `owners` can fire."""
+
+    def __init__(self, grace: float, *owners: Cancellable) -> None:
+        self._grace, self._owners, self._scope = grace, owners, trio.CancelScope()
+
+    def __enter__(self) -> trio.CancelScope:
+        for owner in self._owners:
+            owner._scopes[self._scope] = self._grace
+            if owner._cancelled:
+                owner._begin_grace(self._scope, self._grace)
+        return self._scope.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool:
+        for owner in self._owners:
+            del owner._scopes[self._scope]
+        return self._scope.__exit__(*exception)

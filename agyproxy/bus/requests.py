@@ -30,7 +30,7 @@ They give these guarantees:
 
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
@@ -140,7 +140,7 @@ async def answer(pending: PendingRequest, request: Request[Any], asker: Link) ->
     outcome: object = _NOTHING
     with pending.scope:
         try:
-            outcome = await _pass(pending, request, None, 0)
+            outcome = await _Rest(pending, request, None, 0)(request)
         except (RpcError, _UntypedAnswer) as error:
             outcome = error
     if outcome is _NOTHING:
@@ -159,7 +159,7 @@ async def originate(stage: "Stage", request: Request[_Result]) -> _Result:
     direction = chain.directions[request.toward]
     pending = PendingRequest(direction, request)
     try:
-        result: _Result = await _pass(pending, request, stage, direction.exits[stage])
+        result: _Result = await _Rest(pending, request, stage, direction.exits[stage])(request)
     except _UntypedAnswer:
         raise RpcError(f"The answer to {request.method} has the wrong shape.") from None
     finally:
@@ -167,33 +167,75 @@ async def originate(stage: "Stage", request: Request[_Result]) -> _Result:
     return result
 
 
-def _pass(
-    pending: PendingRequest, request: Request[Any], sender: "Stage | None", step: int
-) -> Awaitable[Any]:
-    """Hand a request to the next handler that takes it, or else to the peer."""
-    direction = pending.direction
-    route = direction.route(type(request), step)
-    if pending.lane in direction.chain.holding:
-        direction.release_overtaken(pending.lane, sender, route[0].stage if route else None)
-    if not route:
-        return pending.ask_peer(request, sender)
-    return (_ObservedForward if direction.chain.observer else _Forward)(
-        pending, route[0]
-    ).run_handler(request, sender)
+class _Rest:
+    """The chain from `step` on, as `sender` sees it. None stands for the asker."""
 
+    __slots__ = ("outcome", "pending", "request", "sender", "step", "used")
 
-class _Forward:
-    """One handler's call with one request. The handler knows it as `Forward`."""
-
-    __slots__ = ("handler", "outcome", "pending", "used")
-
-    def __init__(self, pending: PendingRequest, handler: "Handler") -> None:
+    def __init__(
+        self, pending: PendingRequest, request: Request[Any], sender: "Stage | None", step: int
+    ) -> None:
         self.pending = pending
-        self.handler = handler
+        self.request = request
+        self.sender = sender
+        self.step = step
         self.used = False
         self.outcome: object = _NOTHING
 
     async def __call__(self, request: Request[Any], /) -> Any:
+        """Hand a request to the next handler that takes it, or else to the peer.
+
+        A prompt meets some thirty handlers, so all that usually happens is in this one function.
+        """
+        pending = self.pending
+        direction = pending.direction
+        chain = direction.chain
+        if request is not self.request:
+            self._check_request(request)
+        self.used, self.outcome = True, _NOTHING
+        route = direction.route(type(request), self.step)
+        if chain.holding and pending.lane in chain.holding:
+            direction.release_overtaken(
+                pending.lane, self.sender, route[0].stage if route else None
+            )
+        outcome: Any = _NOTHING
+        forward = None
+        try:
+            if not route:
+                outcome = await pending.ask_peer(request, self.sender)
+                return outcome
+            handler = route[0]
+            stage = handler.stage
+            kind = _ObservedForward if chain.observer else _Forward
+            forward = kind(pending, request, stage, handler.step + 1)
+            if stage.broken and stage.middleware.guard:
+                raise forward.refusal("is out of order")
+            try:
+                result = await handler.call(request, forward)
+                if result is not forward.outcome:
+                    forward.check_result(result)
+                outcome = result
+                return outcome
+            except Exception as raised:
+                error = _unwrapped(raised)
+            outcome = await forward.after_raising(error)
+            return outcome
+        except (RpcError, _UntypedAnswer) as answer:
+            outcome = answer
+            raise
+        finally:
+            self.outcome = outcome
+            if forward and chain.holding:
+                pending.release_before_answer(forward.sender, self.sender)
+            if type(forward) is _ObservedForward:
+                forward.report_answer(outcome)
+
+    @property
+    def handler(self) -> "Handler":
+        """The one that stands before `step`."""
+        return self.pending.direction.handlers[self.step - 1]
+
+    def _check_request(self, request: object) -> None:
         if not isinstance(request, Request) or request.toward is not self.pending.direction.toward:
             raise MiddlewareError(
                 f"{self.handler.call.__qualname__} forwarded a {type(request).__name__}; "
@@ -201,14 +243,12 @@ class _Forward:
             )
         # Encoding now makes a value that isn't JSON this handler's fault.
         _ = request.frame
-        self.used, self.outcome = True, _NOTHING
-        try:
-            result = await _pass(self.pending, request, self.handler.stage, self.handler.step + 1)
-        except (RpcError, _UntypedAnswer) as error:
-            self.outcome = error
-            raise
-        self.outcome = result
-        return result
+
+
+class _Forward(_Rest):
+    """One handler's call with one request. The handler knows it as `Forward`."""
+
+    __slots__ = ()
 
     def afterwards(self, callback: Callable[[], object]) -> None:
         self.pending.afterwards.append((self.handler.stage, callback))
@@ -223,24 +263,7 @@ class _Forward:
     def pin(self) -> None:
         self.pending.pinned = self.pending.direction.link
 
-    async def run_handler(self, request: Request[Any], sender: "Stage | None") -> Any:
-        stage = self.handler.stage
-        try:
-            if stage.broken and stage.middleware.guard:
-                raise self._refusal("is out of order")
-            try:
-                result = await self.handler.call(request, self)
-                if result is not self.outcome:
-                    self._check(request, result)
-                return result
-            except Exception as raised:
-                error = _unwrapped(raised)
-            return await self._after_raising(error, request)
-        finally:
-            if stage.chain.holding:
-                self.pending.release_before_answer(stage, sender)
-
-    async def _after_raising(self, error: Exception, request: Request[Any]) -> Any:
+    async def after_raising(self, error: Exception) -> Any:
         stage = self.handler.stage
         try:
             if isinstance(error, RpcError):
@@ -248,14 +271,14 @@ class _Forward:
         except (TypeError, ValueError) as not_json:
             error = not_json
         if isinstance(error, _UntypedAnswer) and stage.fails_closed:
-            raise self._refusal("can't read the answer")
+            raise self.refusal("can't read the answer")
         if isinstance(error, RpcError | _UntypedAnswer):
             raise error
-        stage.fault(self.handler.name, error, request.frame)
-        return await self._bypass(request)
+        stage.fault(self.handler.name, error, self.request.frame)
+        return await self._bypass()
 
-    def _check(self, request: Request[Any], result: object) -> None:
-        expected = request.result_type
+    def check_result(self, result: object) -> None:
+        expected = self.request.result_type
         if expected and not isinstance(result, expected):
             what = "nothing" if result is None else f"a {type(result).__name__}"
             if inspect.iscoroutine(result):
@@ -267,18 +290,18 @@ class _Forward:
             )
         self.pending.frame_for(result)
 
-    async def _bypass(self, request: Request[Any]) -> Any:
+    async def _bypass(self) -> Any:
         if self.handler.stage.fails_closed:
-            raise self._refusal("failed")
+            raise self.refusal("failed")
         if not self.used:
-            return await self(request)
+            return await self(self.request)
         if self.outcome is _NOTHING:
-            raise self._refusal("failed while it was waiting for the answer")
+            raise self.refusal("failed while it was waiting for the answer")
         if isinstance(self.outcome, Exception):
             raise self.outcome
         return self.outcome
 
-    def _refusal(self, what: str) -> RpcError:
+    def refusal(self, what: str) -> RpcError:
         name = self.handler.stage.middleware.name
         message = f"The middleware {name!r} {what}, so the request was stopped."
         return RpcError(message, data={"kind": "middleware", "middleware": name})
@@ -294,39 +317,32 @@ def _unwrapped(error: Exception) -> Exception:
 class _ObservedForward(_Forward):
     """Also tells the observer what the handler did to the request and to its answer."""
 
-    __slots__ = ("arrived", "since", "spent")
-    since: float
-    spent: float
+    __slots__ = ("since", "spent")
+
+    def __init__(
+        self, pending: PendingRequest, request: Request[Any], sender: "Stage", step: int
+    ) -> None:
+        super().__init__(pending, request, sender, step)
+        self.since, self.spent = time.perf_counter(), 0.0
 
     async def __call__(self, request: Request[Any], /) -> Any:
         self.spent += time.perf_counter() - self.since
         if isinstance(request, Request):
-            self._report(request.toward, None if self.used else self.arrived, [request.frame])
+            self._report(request.toward, None if self.used else self.request.frame, [request.frame])
         try:
             return await super().__call__(request)
         finally:
             self.since = time.perf_counter()
 
-    async def run_handler(self, request: Request[Any], sender: "Stage | None") -> Any:
-        self.arrived, self.since, self.spent = request.frame, time.perf_counter(), 0.0
-        stage = self.handler.stage
+    def report_answer(self, outcome: object) -> None:
+        stage, seconds = self.handler.stage, self.spent + time.perf_counter() - self.since
         assert stage.chain.observer
-        try:
-            try:
-                result = await super().run_handler(request, sender)
-            finally:
-                seconds = self.spent + time.perf_counter() - self.since
-                stage.chain.observer.timed(stage.middleware.name, seconds)
-        except (RpcError, _UntypedAnswer) as error:
-            self._report_answer(error)
-            raise
-        self._report_answer(result)
-        return result
-
-    def _report_answer(self, outcome: object) -> None:
+        stage.chain.observer.timed(stage.middleware.name, seconds)
+        if outcome is _NOTHING:
+            return
         toward, frame_for = self.pending.direction.toward, self.pending.frame_for
         if not self.used:
-            self._report(toward, self.arrived, [])
+            self._report(toward, self.request.frame, [])
         before = None if self.outcome is _NOTHING else frame_for(self.outcome)
         after = before if before and outcome is self.outcome else frame_for(outcome)
         self._report(toward.other, before, [after])

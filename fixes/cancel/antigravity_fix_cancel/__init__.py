@@ -44,8 +44,7 @@ class CancelFix(KernelFix):
                 return _CANCELLED
         async with turn.attempt() as attempt:
             try:
-                # The turn counts too, since middleware behind this may make further attempts.
-                with attempt.until_cancelled(grace), turn.until_cancelled(grace):
+                with attempt.until_cancelled(grace):
                     result = await forward(request)
                     if (attempt.cancelled or turn.cancelled) and not result.cancelled:
                         return attrs.evolve(result, stop_reason="cancelled")

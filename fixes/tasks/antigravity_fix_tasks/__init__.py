@@ -37,7 +37,8 @@ class _AgentsPlan:
 
 
 class _Watch:
-    #: Cancelled by activity, to cut a long wait short. None until the attempt is being watched.
+    begun = False
+    #: The present long wait, if any. Activity cuts it short.
     wait: trio.CancelScope | None = None
 
 
@@ -89,10 +90,13 @@ class Tasks(KernelFix):
         return update
 
     def _look_soon(self, attempt: Attempt) -> None:
-        if (watch := attempt.state(_Watch)).wait is None:
+        watch = attempt.state(_Watch)
+        if watch.wait:
+            watch.wait.cancel()
+            watch.wait = None
+        elif not watch.begun:
+            watch.begun = True
             attempt.start_soon(self._watch, attempt, after=_SOONEST)
-            watch.wait = trio.CancelScope()
-        watch.wait.cancel()
 
     async def _watch(self, attempt: Attempt) -> None:
         looked_at = 0.0
@@ -141,4 +145,7 @@ class Tasks(KernelFix):
 
 def _at_work(session: Session) -> Attempt | None:
     """Where prompts overlap, the kernel streams the work of both under the first."""
-    return next((attempt for attempt in session.attempts if not attempt.abandoned), None)
+    for attempt in session.attempts:
+        if not attempt.abandoned:
+            return attempt
+    return None

@@ -5,6 +5,7 @@ that stretch has arrived. So the output doesn't depend on how the input is cut i
 work is linear in its length.
 """
 
+import functools
 import re
 from collections.abc import Callable
 
@@ -17,6 +18,9 @@ _CONTEXT = 48
 _SLICE = 4096
 #: How much of a line's start is remembered, to tell indented code.
 _MARGIN = 12
+_INDENT = re.compile(r"(?:> ?)*+(?: {4}| *\t)")
+#: Most code is like `this`, which is quicker to pass in one step.
+_SHORT_SPAN = re.compile(r"`[^`\n]+`(?=[^`])")
 
 #: What to show for the text at a position, and where that text ends. None waits for more.
 _Step = tuple[str, int] | None
@@ -131,7 +135,8 @@ class TextFilter:
         character = text[start]
         if character in "`~":
             if text[start - 1] != "\\":
-                return self._open_code(text, start)
+                span = _SHORT_SPAN.match(text, start)
+                return (span[0], span.end()) if span else self._open_code(text, start)
         elif self._cleared:
             self._cleared = False
         elif character in "$\\":
@@ -150,7 +155,7 @@ class TextFilter:
 
     def _is_indented(self, text: str, position: int) -> bool:
         """Whether the line may be indented code. A deeply nested list is left alone with it."""
-        return bool(re.match(r"(?:> ?)*+(?: {4}| *\t)", self._margin_at(text, position)))
+        return bool(_INDENT.match(self._margin_at(text, position)))
 
     def _open_code(self, text: str, start: int) -> _Step:
         if (run := self._run(text, start)) is None:
@@ -229,7 +234,12 @@ def _margin_after(margin: str, text: str) -> str:
 
 def _follows(pattern: str, text: str, position: int) -> bool:
     """Whether `pattern` matches just before `position`."""
-    return bool(re.search(rf"(?:{pattern})\Z", text[max(0, position - _CONTEXT) : position]))
+    return bool(_at_end(pattern).search(text[max(0, position - _CONTEXT) : position]))
+
+
+@functools.cache
+def _at_end(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:{pattern})\Z")
 
 
 def _column(text: str, position: int) -> int:
