@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from tests.bench.agent import CHUNKS
+from tests.bench.agent import CHUNKS, MARKDOWN
 from tests.bench.driver import PROXY, RELAY, Driver
 
 CHUNK_COUNT = 4000 * len(CHUNKS)
@@ -15,22 +15,32 @@ EACH_CHUNK = Path(__file__).with_name("each_chunk.py")
 TURN_COUNT = 1500
 #: Each measure, and what its ratio to the relay must be.
 TARGETS = {
-    "streamed chunks per second": (">=", 1.5),
-    "round trip of a one-chunk turn, ms": ("<=", 1.5),
-    "peak memory, MB": ("<=", 0.6),
-    "start to the initialize result, ms": ("<=", 1.5),
+    "streamed chunks per second": (">=", 3),
+    "the same, if middleware wants each": (">=", 1),
+    "round trip of a one-chunk turn, ms": ("<=", 1.3),
+    "peak memory, MB": ("<=", 0.5),
+    "start to the initialize result, ms": ("<=", 1.3),
 }
 
 
-def one_run(adapter):
+def chunks_per_second(driver, session):
+    before = driver.received_bytes
+    seconds = driver.timed(driver.prompt(session, f"stream {CHUNK_COUNT}"))
+    # Chunks may be joined, so only their text can be counted on.
+    text = len(MARKDOWN) * CHUNK_COUNT / len(CHUNKS)
+    assert driver.received_bytes - before > text, "text went missing"
+    return CHUNK_COUNT / seconds
+
+
+def one_run(adapter, wanting_each):
+    with Driver(wanting_each) as driver:
+        apart = chunks_per_second(driver, driver.new_session())
     with Driver(adapter) as driver:
         session = driver.new_session()
         trips = [driver.timed(driver.prompt(session, "hello")) for _ in range(TURN_COUNT)]
-        before = driver.received_bytes
-        streaming = driver.timed(driver.prompt(session, f"stream {CHUNK_COUNT}"))
-        assert driver.received_bytes - before > 150 * CHUNK_COUNT, "text went missing"
         return (
-            CHUNK_COUNT / streaming,
+            chunks_per_second(driver, session),
+            apart,
             statistics.median(trips) * 1000,
             driver.peak_megabytes(),
             driver.start_seconds * 1000,
@@ -38,7 +48,8 @@ def one_run(adapter):
 
 
 def compare(proxy, runs):
-    rounds = [(one_run(proxy), one_run(RELAY)) for _ in range(runs)]
+    wanting_each = [*proxy[:-1], "--load", str(EACH_CHUNK), "--"]
+    rounds = [(one_run(proxy, wanting_each), one_run(RELAY, RELAY)) for _ in range(runs)]
     print(f"Medians of {runs} alternating runs")
     print(f"{'':38}{'agyproxy':>11}{'Node relay':>12}{'ratio':>8}  target")
     for index, (name, (sign, target)) in enumerate(TARGETS.items()):
@@ -92,8 +103,6 @@ def scale(proxy):
             with Driver(proxy) as driver:
                 seconds = load(driver, size)
                 print(f"{name:38}{size:11,}{seconds:12.3f}{driver.peak_megabytes():8.0f}")
-    with Driver([*proxy[:-1], "--load", str(EACH_CHUNK), "--"]) as driver:
-        print(f"chunks per second, none joined: {CHUNK_COUNT / chunks(driver, CHUNK_COUNT):,.0f}")
     with Driver(proxy) as driver:
         driver.timed(driver.prompt(driver.new_session(), "hello"))
         time.sleep(1)
@@ -106,14 +115,19 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--only", help="use only these fixes, not all that are installed")
-    parser.add_argument("--compare-only", action="store_true", help="skip scaling and storage")
+    parser.add_argument(
+        "--compare-only", action="store_true", help="only the comparison with the relay"
+    )
     arguments = parser.parse_args()
     proxy = [*PROXY, *([] if arguments.only is None else ["--only", arguments.only]), "--"]
     compare(proxy, arguments.runs)
     if not arguments.compare_only:
         scale(proxy)
-        print(flush=True)
-        subprocess.run([sys.executable, "-m", "tests.bench.storage"], check=True)
+        statuses = []
+        for part in ("storage", "growth"):
+            print(flush=True)
+            statuses.append(subprocess.call([sys.executable, "-m", f"tests.bench.{part}"]))
+        sys.exit(any(statuses))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """An agent that names itself as the kernel does, and is much faster than whatever is in front."""
 
 import json
+import os
 import sys
 import uuid
 
@@ -49,6 +50,16 @@ def say(session, text):
     return update(session, "agent_message_chunk", content={"text": text, "type": "text"})
 
 
+def command(session, number):
+    arguments = {"command_line": f"make {number}", "working_dir": "/work"}
+    call = {"title": f"make {number}", "kind": "execute", "status": "in_progress"}
+    return update(session, "tool_call", toolCallId=f"call-{number}", rawInput=arguments, **call)
+
+
+def progress(session, number, **members):
+    return update(session, "tool_call_update", toolCallId=f"call-{number}", **members)
+
+
 def turn(session, order, write):
     match order.split():
         case ["stream", count]:
@@ -76,6 +87,21 @@ def turn(session, order, write):
             for number in range(int(count)):
                 write((started + ended).replace(b"NUMBER", b"%d" % number))
             write(say(session, "Done."))
+        case ["background", count]:
+            for number in range(int(count)):
+                write(command(session, number))
+                write(say(session, "Started. "))
+            for number in range(int(count)):
+                write(progress(session, number, status="completed", rawOutput={"exitCode": 0}))
+            write(say(session, "Done."))
+        case ["output", count]:
+            write(command(session, 0))
+            so_far = ""
+            for number in range(int(count)):
+                so_far += f"{number:98}\r\n"
+                write(progress(session, 0, rawOutput={"combinedOutput": so_far}))
+            write(progress(session, 0, status="completed"))
+            write(say(session, "Done."))
         case _:
             write(say(session, "Hello **there**."))
 
@@ -91,6 +117,9 @@ def main():
             modes = {"currentModeId": "yolo", "availableModes": MODES}
             result = {"sessionId": str(uuid.uuid4()), "modes": modes}
             output.write(update(result["sessionId"], "usage_update", used=0, size=1048576))
+        elif method == "session/list":
+            names = [name for name in os.listdir(os.environ["CONVERSATIONS"]) if name[-3:] == ".db"]
+            result = {"sessions": [{"sessionId": name[:-3], "cwd": "/work"} for name in names]}
         elif method == "session/prompt":
             turn(params["sessionId"], params["prompt"][0]["text"], output.write)
             output.write(update(params["sessionId"], "usage_update", used=1, size=1048576))

@@ -20,10 +20,10 @@ RELAY = [shutil.which("node") or "node", str(Path(__file__).parent.parent / "nod
 class Driver:
     """Starts an adapter in front of the agent, in a scratch home, and shakes hands."""
 
-    def __init__(self, adapter):
+    def __init__(self, adapter, **variables):
         self._home = tempfile.TemporaryDirectory()
         self._id = self.received_bytes = 0
-        environment = {"HOME": self._home.name, "PATH": os.environ["PATH"]}
+        environment = {"HOME": self._home.name, "PATH": os.environ["PATH"], **variables}
         started = time.perf_counter()
         self.process = subprocess.Popen(
             [*adapter, *AGENT],
@@ -81,6 +81,9 @@ class Driver:
         """The adapter and its helpers, without the agent."""
         root = psutil.Process(self.process.pid)
         return [each for each in (root, *root.children(recursive=True)) if each.cmdline() != AGENT]
+
+    def has_agent(self):
+        return bool(psutil.Process(self.process.pid).children())
 
     def peak_megabytes(self):
         """Its peak resident size, and those pages of its helpers that it doesn't share."""
