@@ -101,4 +101,5 @@ def _in_shell(command: str) -> tuple[str, ...]:
     """The model writes its commands for the shell that the engine uses."""
     if sys.platform == "win32":
         return ("powershell", "-NoProfile", "-NonInteractive", "-Command", command)
-    return (shutil.which("bash") or "/bin/sh", "-c", command)
+    # Models write `server &` from habit, and what a shell leaves behind ends with it.
+    return (shutil.which("bash") or "/bin/sh", "-c", f"trap '[ $? != 0 ] || wait' EXIT; {command}")

@@ -79,6 +79,22 @@ async def test_a_process_outlives_its_turn_a_cancel_and_the_kernel(tmp_path):
     assert await gone(server)
 
 
+@pytest.mark.parametrize("line", ["sh -c '{}' &", "nohup sh -c '{}' >log 2>&1 & echo started"])
+async def test_a_server_that_the_model_puts_in_the_background_lives_until_stopped(tmp_path, line):
+    os.mkfifo(tmp_path / "pid")
+    async with session(tmp_path, mode="yolo") as editor:
+        assert "is running" in await editor.call("start", command=line.format(SERVER), wait=0.5)
+        server = psutil.Process(int(await trio.Path(tmp_path / "pid").read_text()))
+        assert "was stopped" in await editor.call("stop", id=1)
+        assert await gone(server)
+
+
+async def test_a_failure_is_reported_without_waiting_for_the_background(tmp_path):
+    async with session(tmp_path, mode="yolo") as editor:
+        result = await editor.call("start", command="sleep 600 & exit 3", wait=60)
+    assert "exited with status 3" in result
+
+
 async def test_each_start_is_asked_about_once_as_a_command(tmp_path):
     async with session(tmp_path) as editor:
         for word in ("one", "one", "two"):
