@@ -72,7 +72,7 @@ async def test_edit(play):
 
 async def test_resume(play, agy):
     id, conversation = "0" * 36, "00000000-0000-4000-8000-000000000005"
-    Record(id, str(agy.workspace), conversation).save()
+    Record(id, str(agy.workspace), conversation=conversation).save()
     async with play("1.5.9-resume") as editor:
         await editor.resume(id)
         reply = await editor.prompt("again")

@@ -58,7 +58,8 @@ async def test_problem_a_failed_turn_ends_normally():
 async def test_a_banner_that_nothing_follows_is_an_error(before, words, kind):
     async with running(*Settings().middleware()) as editor:
         reply = await turn(editor, before, banner(words))
-        assert (reply.error["data"]["kind"], reply.text) == (kind, before)
+        # The `threads` fix closes the open code block, so that the error isn't shown inside it.
+        assert (reply.error["data"]["kind"], reply.text) == (kind, before and before + "```\n")
         assert reply.error["message"] == Failure.of(words).to_error().message
         assert (await turn(editor, "Fine.")).stop_reason == "end_turn"
 
