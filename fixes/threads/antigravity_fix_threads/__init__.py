@@ -8,6 +8,7 @@ from agyproxy import (
     AgentThoughtChunk,
     Authenticate,
     ChangeSetting,
+    CommandReply,
     ContentBlock,
     Forward,
     Initialize,
@@ -47,7 +48,8 @@ class Threads(Middleware):
 
     place = Place.EDITOR + 1
     # Where a message ends is settled only once these have moved its text and the tool calls.
-    before = ("text", "ordering", "tool-calls")
+    # The reply of `status` needs an id too.
+    before = ("text", "ordering", "tool-calls", "status")
     chunks_kept_apart = ()
 
     def applies(self) -> bool:
@@ -119,7 +121,16 @@ class Threads(Middleware):
 
     @on
     def identify(self, chunk: AgentMessageChunk | AgentThoughtChunk) -> TextChunk:
-        return self.session(chunk).state(Messages).identify(chunk)
+        session = self.session(chunk)
+        messages = session.state(Messages)
+        # During a turn it waits for a gap in the reply, whose message goes on meanwhile.
+        if not isinstance(chunk, CommandReply) or session.turn:
+            return messages.identify(chunk)
+        # Its prompt passes no middleware, so no end of a turn sets it apart.
+        messages.end()
+        reply = messages.identify(chunk)
+        messages.end()
+        return reply
 
     @on
     def replayed_prompt(self, chunk: UserMessageChunk) -> list[TextChunk]:

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from agyproxy import as_note
+from agyproxy import SlashCommands, as_note, slash_command
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from antigravity_fix_threads import Threads
 
@@ -147,3 +147,17 @@ async def test_left_alone_the_agents_own_ids_and_other_agents():
     async with editor_named("zed", ScriptedAgent()) as editor:
         await fail_after(editor, "Half", "Internal error", {"details": "Why."})
         assert not list(editor.traffic.made_or_changed())
+
+
+class Greeter(SlashCommands):
+    @slash_command("Greet")
+    async def greet(self, request, argument):
+        return f"Hello, {argument}."
+
+
+@on_mock_clock
+async def test_the_reply_to_a_slash_command_is_a_message_of_its_own():
+    async with simulate(Threads(), Greeter()) as editor:
+        for text in ("/greet Ann", "/greet Bo", "say Bye."):
+            await editor.prompt(text)
+        assert list(messages(editor.seen()).values()) == ["Hello, Ann.", "Hello, Bo.", "Bye."]
