@@ -129,7 +129,7 @@ class Gate:
         except RpcError:
             raise RefusedError("The user could not be asked, so this was not done.") from None
         if not request.allowed_by(result):
-            raise RefusedError("This was not allowed. Don't try it again in another way.")
+            raise RefusedError("Permission was refused, for this and any other way to do the same.")
         if result.option_id == _ALWAYS.option_id:
             self._always.add(self._scope(call))
 
