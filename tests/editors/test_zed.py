@@ -1,5 +1,7 @@
 """Zed's screen can't be read, so these check what it exchanged, and leave screenshots."""
 
+import time
+
 import pytest
 
 from tests.editors.desk import until
@@ -10,6 +12,8 @@ from tests.engine_channel.rig import config_toml, engine_program
 pytestmark = pytest.mark.timeout(600)
 
 UPDATE, DIALOG, ANSWER = ("params", "update"), ("params", "toolCall"), ("result", "stopReason")
+#: Zed draws its first diff in a language some seconds after the dialog, and later ones at once.
+SECONDS_FOR_FIRST_DIFF = 12
 
 
 def chat(desk):
@@ -20,6 +24,8 @@ def allowed(zed, prompt, name):
     with zed.desk.expecting(*ANSWER):
         with zed.desk.expecting(*DIALOG) as dialogs:
             zed.say(prompt)
+        if dialogs[0].get("kind") == "edit":
+            time.sleep(SECONDS_FOR_FIRST_DIFF)
         zed.photograph(name)
         zed.allow()
     return dialogs[0]
