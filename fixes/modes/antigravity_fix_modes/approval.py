@@ -23,7 +23,7 @@ from agyproxy import (
     on,
     slash_command,
 )
-from agyproxy.antigravity import is_antigravity, phrases
+from agyproxy.antigravity import is_antigravity, is_engine, phrases
 from antigravity_fix_modes import spellings
 from antigravity_fix_modes.plan import SessionModes
 
@@ -35,12 +35,18 @@ _LABELS = {
 _KEEP = PermissionOption(option_id="plan", name="Keep planning", kind="reject_once")
 _GO_ON = "The user has approved your plan, and plan mode is over. Carry the plan out."
 #: The model is asked to give a plan as a list, which tells it from an answer in any language.
-_STEP = re.compile(r"^[ \t#*]*(?:\d+[.)、\uff0e]|[-*+] )", re.MULTILINE)
+#: Numbered headings, such as "## Step 1", count too. A list of questions is no plan.
+_STEP = re.compile(
+    r"^(?:[ \t#*]*(?:\d+[.)、\uff0e]|[-*+] )|(?:#+ |\*\*)[^\d\n]{0,20}\d)(?!.*[?\uff1f؟][ *]*$)",
+    re.MULTILINE,
+)
 
 
 @attrs.define(eq=False, repr=False)
 class _Reply:
     texts: list[str] = attrs.Factory(list)
+    #: Whether it ends with a question, whose numbered choices are no plan.
+    asks: bool = False
 
 
 class PlanApproval(SlashCommands):
@@ -69,12 +75,19 @@ class PlanApproval(SlashCommands):
             session.turn.state(_Reply).texts.append(chunk.text)
 
     @on
+    def note_question(self, call: ToolCall) -> None:
+        turn = self.session(call).turn
+        if turn and call.raw.get("name") == "ask_question" and is_engine(self.view.agent):
+            turn.state(_Reply).asks = not self.view.editor.supports("elicitation", "form")
+
+    @on
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         result = await forward(request)
         session, turn = self.session(request), self.turn
         if not session.state(SessionModes).planning or request.is_follow_up:
             return result
-        has_plan = len(_STEP.findall("".join(turn.state(_Reply).texts))) >= 2
+        reply = turn.state(_Reply)
+        has_plan = not reply.asks and len(_STEP.findall("".join(reply.texts))) >= 2
         # A later message of the user's is the answer to this plan.
         is_last = not turn.cancelled and session.turns[-1] is turn
         if not (has_plan and is_last and result.stop_reason == "end_turn" and _ways_on(session)):
@@ -123,7 +136,9 @@ class PlanApproval(SlashCommands):
                 chosen = (await self.request(asking)).option_id
             except RpcError:
                 self.tell(session.id, "To carry out this plan, type `/approve`.")
-        title = "Plan approved" if chosen in ways else "Still planning"
+        # While the dialog is open, `/approve` or the editor's picker can end plan mode too.
+        title = "Still planning" if session.state(SessionModes).planning else "Left plan mode"
+        title = "Plan approved" if chosen in ways else title
         self.send(
             ToolCallUpdate(session_id=session.id, tool_call_id=id, title=title, status="completed")
         )

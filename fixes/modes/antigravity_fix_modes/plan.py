@@ -8,12 +8,14 @@ import attrs
 import trio
 
 from agyproxy import CurrentModeUpdate, Forward, Place, Prompt, PromptResult, Session, on, option
-from agyproxy.antigravity import gemini_home, is_cli
+from agyproxy.antigravity import gemini_home, is_cli, is_engine
 from agyproxy.antigravity.tool_guard import Tool, ToolGuard
 
 PLAN = "plan"
 _READING = {"view_file", "list_directory", "search_directory", "find_file", "search_web"}
 _READING |= {"read_url_content", "ask_question", "schedule", "finish"}
+#: The engine channel holds a subagent to the session's mode, and types into no command.
+_HARMLESS_ON_ENGINE = {"invoke_subagent", "manage_subagents", "send_message", "manage_task"}
 _NOTE = (
     "Plan mode is on for this message. You can read, search and ask, but not write files or run "
     "commands. Answer in the chat. If changes are needed, give your plan as a numbered list, "
@@ -63,6 +65,8 @@ class PlanGuard(ToolGuard):
     def forbids(self, session: Session, tool: Tool) -> bool:
         if tool.built_in == "edit_file":
             return not (tool.paths and all(self._is_artifact(session, p) for p in tool.paths))
+        if not tool.server and tool.name in _HARMLESS_ON_ENGINE and is_engine(self.view.agent):
+            return False
         if tool.built_in:
             return tool.built_in not in _READING
         harmless = not tool.server and tool.kind in ("think", "switch_mode")
