@@ -13,7 +13,16 @@ def planner(plan="1. Build.\n2. Ship."):
     return Kernel(model=model)
 
 
-@pytest.mark.parametrize("plan", ["1. Build.\n2. Ship.", "计划\n\n1、构建\n2、发布", "- a\n- b"])
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "1. Build.\n2. Ship.",
+        "计划\n\n1、构建\n2、发布",
+        "- a\n- b",
+        "### Step 1: build\nRun make.\n\n### Step 2: ship\nShall I?",
+        "**Étape 1** Compiler.\n\n**Étape 2** Livrer.",
+    ],
+)
 @pytest.mark.parametrize("mode", ["default", "auto_edit", "yolo"])
 @on_mock_clock
 async def test_one_click_approves_the_plan_and_picks_the_mode(plan, mode):
@@ -55,7 +64,23 @@ async def test_an_editor_that_would_pick_by_itself_gets_a_command():
 
 
 @on_mock_clock
-async def test_an_answer_that_is_no_plan_is_left_alone():
-    async with simulate(ModesFix(), agent=planner("It is in a.py.")) as editor:
+async def test_a_dialog_that_outlasts_plan_mode_does_not_claim_that_it_goes_on():
+    async with simulate(ModesFix(), agent=planner()) as editor:
+        await editor.set_mode("plan")
+        editor.permission = None
+        reply = editor.prompt("go")
+        dialog = await editor.next(ASKS)
+        await editor.set_mode("default")
+        editor.choose(dialog, None)
+        assert [call["title"] for call in (await reply).tool_calls] == ["Left plan mode"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["It is in a.py.", "1. Which button?\n2. **Which blue?**", "- 哪个\uff1f\n- 何时\uff1f"],
+)
+@on_mock_clock
+async def test_an_answer_that_is_no_plan_is_left_alone(answer):
+    async with simulate(ModesFix(), agent=planner(answer)) as editor:
         await editor.set_mode("plan")
         assert (await editor.prompt("Where?")).notices == editor.messages(ASKS) == []
