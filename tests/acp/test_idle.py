@@ -1,13 +1,17 @@
 """Memory comes back by default, and never at the cost of work."""
 
+import os
+import sys
+
 import pytest
 import trio
 
-from agyproxy import Middleware, RequestPermission, on
-from agyproxy.acp.idle import _KNOWN
+from agyproxy import Launch, Middleware, RequestPermission, on
+from agyproxy.acp.idle import _KNOWN, _keeps_a_daemon
 from agyproxy.acp.recovery import Recovery
 from agyproxy.antigravity.channels import cli, engine, kernel, stream_json
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
+from agyproxy.transports.process import spawn_process
 
 HOUR = 3600
 CLI, ENGINE = "Antigravity ACP Server", "agyproxy-engine"
@@ -121,6 +125,20 @@ async def test_another_agent_stops_only_on_request_and_none_that_would_lose_sess
     ):
         await trio.sleep(HOUR)
         assert len(exits.times) == stops
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows who adopts a process")
+@pytest.mark.parametrize("detaches", [True, False])
+def test_a_detached_process_counts_as_work(detaches):
+    script = "(setsid sleep 600 &)" if detaches else "sleep 600 &"
+
+    async def check():
+        async with spawn_process(Launch(("sh", "-c", f"{script}\necho; cat"), os.environ)) as agent:
+            await agent.stdio.receive_some()
+            assert _keeps_a_daemon() is detaches
+        assert not _keeps_a_daemon()
+
+    trio.run(check)
 
 
 def test_the_agents_go_by_their_channels_names():
