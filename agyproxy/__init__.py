@@ -1,8 +1,8 @@
 """Middleware for Agent Client Protocol agents, on Trio."""
 
-from agyproxy._importing import collector_paused
+from agyproxy._importing import collecting_only_young
 
-with collector_paused():
+with collecting_only_young():
     from agyproxy._version import __version__
     from agyproxy.acp.attempts import Attempt
     from agyproxy.acp.commands import CommandReply, SlashCommands, slash_command

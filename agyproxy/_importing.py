@@ -1,21 +1,22 @@
-"""Imports make much that stays and little garbage, so collecting during them is wasted time."""
+"""Most of what imports make stays for good, so the collector need look at it only once."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
 
+_YOUNG_OBJECTS, _NEVER = 5000, 2**30
+
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Saves a fifteenth of the program's start."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def collecting_only_young() -> Iterator[None]:
+    """To collect nothing would be quicker still, but leave 2 MB of garbage."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS, _NEVER, _NEVER)
     try:
         yield
     finally:
         if not gc.get_freeze_count():
-            # This moves the new objects to the oldest generation without a look at each.
+            # This moves the survivors to the oldest generation without another look at each.
             gc.freeze()
             gc.unfreeze()
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*usual)

@@ -121,6 +121,7 @@ class Supervisor:
     ) -> None:
         self._bus = bus
         self.chain = chain
+        self._by_class: dict[type, list[Any]] = {}
         self._view = view
         self._launch = launch
         self._spawn = spawn
@@ -141,6 +142,12 @@ class Supervisor:
         """The present run, unless it has begun to end."""
         run = self._run
         return run if run and not (run.ending.is_set() or run.link.ended.is_set()) else None
+
+    def all_of(self, kind: type[_T]) -> list[_T]:
+        """The middleware of a class, in chain order."""
+        if kind not in self._by_class:
+            self._by_class[kind] = [each for each in self.chain if isinstance(each, kind)]
+        return self._by_class[kind]
 
     async def start(self) -> AgentRun:
         """Start the agent, once the last one is gone. Raises `RpcError` if that can't be done."""

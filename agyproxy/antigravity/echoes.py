@@ -16,6 +16,7 @@ _PREAMBLE = (
 _HEADING = "# background task update"
 _TAGS = ("system_message", "task_notification", "received_message")
 _OPENINGS = (_PREAMBLE, _HEADING, *(f"<{tag}>" for tag in _TAGS))
+_BEGINNINGS = {opening[:length] for opening in _OPENINGS for length in range(9)}
 #: How the text within a tag starts, if it may be an echo.
 _BODIES = ("[message] ", "task", "<task", "background task")
 # A template has a placeholder where the engine has a time.
@@ -46,7 +47,7 @@ class Echo(NamedTuple):
 def echo_at(text: str, start: int) -> Echo | bool:
     """The echo that begins at `start`. Otherwise, whether more text could still make it one."""
     first = text[start : start + 8].lower()
-    if not any(opening.startswith(first) for opening in _OPENINGS):
+    if first not in _BEGINNINGS:
         return False
     # Outside ASCII, lower case can have another length.
     ahead = text[start : start + MAX_HEAD].encode("ascii", "replace").decode().lower()

@@ -78,8 +78,7 @@ class Rule(Middleware):
 
 
 def _rules(position: Middleware) -> list[Rule]:
-    chain = position._supervisor.chain
-    return [each for each in chain if isinstance(each, Rule) and each._stage.active]
+    return [each for each in position._supervisor.all_of(Rule) if each._stage.active]
 
 
 def guards_of(position: Middleware, session: Session) -> list[Rule]:

@@ -4,7 +4,6 @@ Notifications are plain function calls from the reader to the far side's outbox.
 channel per middleware would be fifty times slower.
 """
 
-import collections
 import logging
 import time
 import traceback
@@ -283,7 +282,7 @@ class Chain:
         #: would cost a tenth of the throughput.
         self.read_at = 0.0
         #: For each lane, the number of stages that hold some of its notifications.
-        self.holding: collections.Counter[str | None] = collections.Counter()
+        self.holding: dict[str | None, int] = {}
         self.has_faults = False
         self.stages = [Stage(self, each) for each in middleware]
         self.directions = (

@@ -39,7 +39,7 @@ class Holds:
             timer = chain.clock._call_later(at_most, lambda: self.release(lane))
             if queue is None:
                 queue = self._queues[lane] = _Queue(timer)
-                chain.holding[lane] += 1
+                chain.holding[lane] = chain.holding.get(lane, 0) + 1
             else:
                 queue.timer.cancel()
                 queue.timer = timer

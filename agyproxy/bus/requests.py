@@ -193,7 +193,8 @@ class _Rest:
         if request is not self.request:
             self._check_request(request)
         self.used, self.outcome = True, _NOTHING
-        route = direction.route(type(request), self.step)
+        key = type(request), self.step
+        route = direction.routes.get(key) or direction.route(*key)
         if chain.holding and pending.lane in chain.holding:
             direction.release_overtaken(
                 pending.lane, self.sender, route[0].stage if route else None
@@ -225,9 +226,9 @@ class _Rest:
             raise
         finally:
             self.outcome = outcome
-            if forward and chain.holding:
+            if chain.holding and forward:
                 pending.release_before_answer(forward.sender, self.sender)
-            if type(forward) is _ObservedForward:
+            if chain.observer and type(forward) is _ObservedForward:
                 forward.report_answer(outcome)
 
     @property

@@ -36,11 +36,10 @@ def reader(cls: type[Model]) -> Callable[[object, JSON], Any]:
     structure = cattrs.gen.make_dict_structure_fn(cls, _converter, **overrides)
 
     def read(raw: object, others: JSON) -> Model:
-        raw = _exactly(raw, dict)
+        raw = raw if type(raw) is dict else _exactly(raw, dict)
         # Peers write an absent member as null.
-        given = {key: value for key, value in raw.items() if value is not None}
-        given.update(others)
-        model = structure(given, cls)
+        given = {k: v for k, v in raw.items() if v is not None} if None in raw.values() else raw
+        model = structure({**given, **others} if others else given, cls)
         vars(model)["raw"] = raw
         return model
 
