@@ -10,6 +10,8 @@ EMPTY_OUTPUT = (
     'Model produced invalid output. ("model output error: model output must contain either '
     "output text or tool calls"
 )
+#: The engine says this of a call with an unknown name or bad arguments, and asks the model again.
+INVALID_CALL = 'The model produced an invalid tool call. ("model output error: '
 #: In the error of a conversation whose database holds an unfinished checkpoint.
 CHECKPOINT = "could not find doneCh for checkpoint"
 #: In the answer to a prompt that overlapped another. Nothing failed, and that prompt still runs.
@@ -38,7 +40,7 @@ _CANCELLATIONS = (
 _CANCELLED_POLICY = r'Policy "\w+" dynamic eval failed: context canceled.*'
 
 #: How any of these texts starts.
-OPENINGS = (*FAILURES, EMPTY_OUTPUT, *_CANCELLATIONS, 'Policy "')
+OPENINGS = (*FAILURES, EMPTY_OUTPUT, INVALID_CALL, *_CANCELLATIONS, 'Policy "')
 
 #: A pattern, found in the report of a model that has no capacity left.
 OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
