@@ -33,8 +33,8 @@ runpy.run_module("agyproxy.testing.kernel", run_name="__main__")
 """
 
 
-def agyproxy(*arguments, program=EXE):
-    done = subprocess.run([program, *map(str, arguments)], input=b"", capture_output=True)
+def agyproxy(*arguments):
+    done = subprocess.run([EXE, *map(str, arguments)], input=b"", capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
     return done.stdout.decode()
 
@@ -90,7 +90,7 @@ def test_this_is_the_installed_product_on_windows():
 
 
 def test_the_demo():
-    assert "agyproxy setup" in agyproxy("demo")
+    assert "Through agyproxy" in agyproxy("demo")
 
 
 async def test_a_turn_a_crash_and_the_restored_session(kernel):
@@ -131,15 +131,15 @@ async def test_a_second_window_waits_for_the_first_ones_turn_or_its_death():
 
 
 async def test_setup_registers_a_command_that_runs_from_a_path_with_a_space(kernel):
-    program = shutil.copy(EXE, kernel.program.parent)
     settings = Path(os.environ["APPDATA"], "Zed/settings.json")
     settings.parent.mkdir(parents=True)
     settings.write_bytes(b'{\r\n  "theme": "One"\r\n}\r\n')  # noqa: ASYNC240
-    agyproxy("setup", "zed", "--yes", "--no-download", "-b", kernel.program, program=program)
+    agyproxy("setup", "zed", "--yes", "--no-download", "-b", kernel.program)
     saved = json.loads(settings.read_bytes())  # noqa: ASYNC240
     assert saved["theme"] == "One"
     [entry] = saved["agent_servers"].values()
-    assert Path(entry["command"]) == Path(program)
+    assert Path(entry["command"]) == Path(EXE)
+    assert " " in EXE
     env = os.environ | entry.get("env", {})
     async with spawned(entry["command"], *entry.get("args", []), env=env) as editor:
         assert (await editor.prompt("hi")).text == "hi"

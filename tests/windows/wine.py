@@ -8,13 +8,21 @@ import tempfile
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("AGYPROXY_WINE", ".nox/wine")).absolute()
-PYTHON = FOLDER / "python"
+PYTHON = FOLDER / "Program Files"  # Every check meets a space in the path.
 _VERSION = "3.12"
 _PACKAGES = PYTHON / "Lib/site-packages"
 _UV = [sys.executable, "-m", "uv", "--quiet"]
 _TOOLS = ["pip", "hypothesis", "jsonschema", "pytest", "pytest-timeout", "pytest-trio"]
 # Later builds need bcryptprimitives.dll, which Wine 8 lacks.
 _TOOLS += ["rpds-py==0.18.0"]
+_LIBRARIES = [
+    # No offers to download Mono and Gecko, no menu entries, and no debugger after a crash.
+    "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d",
+    # The mount manager would be asked at each `stat`, which is slow.
+    "mountmgr.sys=d",
+    # Microsoft's C library comes with Python. Wine's own gives no reason for a refused lock.
+    "ucrtbase=n,b",
+]
 
 
 def windows_path(path):
@@ -30,9 +38,7 @@ def _environment():
         "WINEPREFIX": str(FOLDER / "prefix"),
         "WINEPATH": ";".join(map(windows_path, folders)),
         "WINEDEBUG": "-all",
-        # No offers to download Mono and Gecko, no menu entries, and no debugger after a crash.
-        # Microsoft's C library comes with Python. Wine's gives no reason for a refused lock.
-        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;ucrtbase=n,b",
+        "WINEDLLOVERRIDES": ";".join(_LIBRARIES),
     }
 
 
@@ -65,7 +71,7 @@ def install_python():
             sys.exit(f"Install micromamba, or put Python {_VERSION} for Windows in {PYTHON}.")
         create = ["micromamba", "create", "-qy", "-c", "conda-forge", "--platform", "win-64"]
         subprocess.run([*create, "-p", PYTHON, f"python={_VERSION}"], check=True)
-    # Wine's WMI hangs. Without this module, `platform` asks in another way.
+    # This module fails under Wine. Without it, `platform` asks in another way.
     (PYTHON / "DLLs/_wmi.pyd").unlink(missing_ok=True)
     if not (FOLDER / "prefix/system.reg").exists() and run("winecfg", "-v", "win10"):
         sys.exit("Wine could not be set up.")

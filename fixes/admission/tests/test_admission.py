@@ -60,7 +60,8 @@ def test_nothing_more_is_imported_when_off():
     code = (
         "import sys, agyproxy.cli, trio; before = set(sys.modules);"
         "from antigravity_fix_admission import Admission; trio.run(Admission().start);"
-        "print(*[m for m in set(sys.modules) - before if not m.startswith(('trio', 'sniffio'))])"
+        "of_trio = ('trio', 'sniffio', 'encodings');"
+        "print(*[m for m in set(sys.modules) - before if not m.startswith(of_trio)])"
     )
     imported = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert imported.split() == ["antigravity_fix_admission"]

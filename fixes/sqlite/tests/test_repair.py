@@ -79,6 +79,8 @@ def held_open(path, code):
 
 @pytest.mark.parametrize("visible", [True, False], ids=["no lock", "a process that we cannot see"])
 def test_nothing_is_written_while_another_process_has_it_open(visible, monkeypatch):
+    if visible and sys.platform == "win32":
+        pytest.skip("on Windows only SQLite's lock is consulted")
     path = install("orphan-checkpoint")
     before = contents(path)
     code = "file = open(path)"
@@ -104,7 +106,10 @@ def block_the_backup(path):
 
 
 def make_a_link(path):
-    path.symlink_to(path.rename(path.parent.parent / "elsewhere.db"))
+    with contextlib.suppress(OSError):
+        path.symlink_to(path.rename(path.parent.parent / "elsewhere.db"))
+    if not path.is_symlink():
+        pytest.skip("this system makes no symbolic links")
 
 
 def upgrade(path):
