@@ -96,7 +96,9 @@ class KernelReader:
         if text.startswith(phrases.EMPTY_OUTPUT):
             self._empty_in_chat += 1
             return EmptyOutput.marking(chunk, in_a_row=max(self._empty_in_chat, self._empty_in_log))
-        if text.startswith(phrases.RETRYING) and not _introduces(self._last):
+        if text.startswith((phrases.RETRYING, phrases.INVALID_CALL)) and not _introduces(
+            self._last
+        ):
             self._previous, self._last = self._last, chunk
             return Retrying.marking(chunk, failure=Failure.of(text))
         if text and not text.isspace():
