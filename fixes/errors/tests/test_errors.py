@@ -116,3 +116,19 @@ async def test_a_retry_that_succeeds_is_a_notice_and_no_part_of_the_reply():
         reply = await editor.prompt("hi")
         assert (reply.text, reply.stop_reason) == ("Hello.", "end_turn")
         assert reply.notices[0].startswith("Retrying. The model is overloaded: Error 503.")
+
+
+@on_mock_clock
+async def test_the_engines_remark_on_an_invalid_call_is_a_notice_and_no_part_of_the_reply():
+    remark = (
+        'The model produced an invalid tool call. ("model output error: invalid tool call error '
+        '(unknown_tool) unknown tool name: `nosuch`")'
+    )
+
+    async def model(turn):
+        await turn.say("Let me see. ", remark, "Hello.")
+
+    async with simulate(Errors(), agent=Kernel(model=model)) as editor:
+        reply = await editor.prompt("hi")
+        assert (reply.text, reply.stop_reason) == ("Let me see. Hello.", "end_turn")
+        assert "unknown tool name" in reply.notices[0]
