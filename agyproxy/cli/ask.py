@@ -249,7 +249,8 @@ def command(settings: Settings, prompt: str | None, resume: str | None, as_json:
         ending["error"] = {"code": outcome.code, "message": outcome.message, "data": outcome.data}
         signed_out = outcome.code == AUTH_REQUIRED or outcome.detail("kind") == ErrorKind.SIGN_IN
         remedy = "Sign in with `agyproxy login`." if outcome.code == AUTH_REQUIRED else None
-        lines = [f"agyproxy: {outcome.message}", outcome.detail("details"), remedy]
+        details = outcome.detail("details")
+        lines = [f"agyproxy: {outcome.message}", details != outcome.message and details, remedy]
         terminal.say("\n".join(map(str, filter(None, lines))))
         status = SIGNED_OUT if signed_out else FAILED
     else:

@@ -1,4 +1,4 @@
-"""An MCP server on stdio, with the tools `echo` and `other`."""
+"""An MCP server on stdio, with the tools `echo` and `other`, and any that its arguments name."""
 
 import json
 import sys
@@ -15,7 +15,9 @@ if __name__ == "__main__":
                 "serverInfo": {"name": "demo", "version": "1"},
             },
             "tools/list": {
-                "tools": [{"name": n, "inputSchema": schema} for n in ("echo", "other")]
+                "tools": [
+                    {"name": n, "inputSchema": schema} for n in ("echo", "other", *sys.argv[1:])
+                ]
             },
             "tools/call": {"content": [{"type": "text", "text": f"echo: {text}"}]},
         }.get(request["method"])

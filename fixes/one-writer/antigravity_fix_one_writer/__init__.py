@@ -13,7 +13,6 @@ from agyproxy import (
     Launch,
     LoadSession,
     Middleware,
-    NewSession,
     OpenSessionResult,
     Place,
     Prompt,
@@ -47,7 +46,8 @@ class _Hold:
     waiting: int = 0
     #: The previous writer, until we have caught up with it.
     behind: int | None = None
-    signed: bool = False
+    #: Whether another writer may have had it. Not so for a new session or a fork, until we sign.
+    has_past: bool = False
     warned: bool = False
 
 
@@ -96,6 +96,7 @@ class OneWriter(Middleware):
     ) -> OpenSessionResult:
         session_id = request.session_id or ""
         hold = self._hold(session_id)
+        hold.has_past = True
         if not self._take(session_id, hold):
             # Reading harms nobody. The file keeps the other's name, so our prompt will catch up.
             result = await forward(request)
@@ -166,11 +167,10 @@ class OneWriter(Middleware):
                     if not leftovers.started_us(claim.holder()):
                         return False
                 elif last != self._writer:
-                    is_new = isinstance(self.session(session_id).opened_by, NewSession)
-                    if hold.signed or not (is_new and claim.created):
+                    if hold.has_past or not claim.created:
                         hold.behind = last
                     claim.sign(self._writer)
-                    hold.signed = True
+                    hold.has_past = True
             except OSError as error:
                 claim.close()
                 self._warn(session_id, hold, error)

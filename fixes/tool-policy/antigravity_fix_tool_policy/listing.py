@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from agyproxy import Prompt, Session, SlashCommands, slash_command
-from agyproxy.antigravity import is_antigravity, is_kernel, kernel_version
+from agyproxy import Prompt, Session, SlashCommands, dig, slash_command
+from agyproxy.antigravity import is_antigravity, is_engine, is_kernel, kernel_version
 from agyproxy.antigravity.tool_filter import NO_FILTER, SavedFilters, ToolFilter
 from agyproxy.antigravity.tool_guard import Tool, ToolGuard, guards_of, mcp_tools
 from antigravity_fix_tool_policy import caps
@@ -14,6 +14,7 @@ _USUAL = (
     *("view_file", "edit_file", "run_command", "search_web", "read_url_content"),
     *("start_subagent", "run_workflow", "generate_image", "schedule", "ask_question"),
 )
+_SEARCHES = ("list_directory", "find_file", "search_directory")
 
 
 @attrs.define(eq=False, repr=False)
@@ -33,6 +34,15 @@ class ToolListing(SlashCommands):
         return _describe(self, self.session(request))
 
 
+def _tools_of_model(session: Session) -> set[str]:
+    """The engine channel lists them with each model."""
+    option = session.settings.option("model")
+    for choice in (option and option.options) or ():
+        if choice.get("value") == session.settings.model:
+            return set(dig(choice, "_meta", "tools") or ())
+    return set()
+
+
 def _describe(position: SlashCommands, session: Session) -> str:
     view, opened = position.view, session.opened_by
     servers, cap = session.state(Given).servers, session.state(Given).cap
@@ -49,7 +59,13 @@ def _describe(position: SlashCommands, session: Session) -> str:
     if is_kernel(view.agent):
         own = SavedFilters(view).own(session) or NO_FILTER
         ours = (opened and ToolFilter.requested(opened)) or NO_FILTER
-    for name in _USUAL:
+    usual: Sequence[str] = _USUAL
+    has = None
+    if is_engine(view.agent):
+        own = (opened and ToolFilter.requested(opened)) or NO_FILTER
+        has = _tools_of_model(session)
+        usual = (*_USUAL, *(name for name in _SEARCHES if name in has))
+    for name in usual:
         reason = None
         if name == "run_workflow" and not (
             is_kernel(view.agent) and kernel_version(view.agent) >= (1, 4)
@@ -62,6 +78,8 @@ def _describe(position: SlashCommands, session: Session) -> str:
             reason = "It makes the kernel write into the workspace (`tool-policy.workflows`)"
         elif name == "ask_question" and not ours.passes(name):
             reason = "The tool policy turns it off"
+        elif has is not None and not names & has:
+            reason = "The engine channel doesn't give it to this model"
         sort(name, Tool(name=name), reason)
 
     listed = mcp_tools(view, session)

@@ -128,7 +128,7 @@ class Api:
             words = dig(said, "error", "message") or dig(said, "error") or dig(said, "message")
             code = code or (stated if type(stated := dig(said, "error", "code")) is int else None)
         plain = "" if body.lstrip().startswith("<") else body.strip()[:500]
-        text = words if isinstance(words, str) else plain or f"HTTP {code}"
+        text = words if isinstance(words, str) else plain or "the server gave no reason"
         return Failure.of(text, detail=body, code=code)
 
     def error(self, failure: Failure) -> RpcError:
@@ -184,7 +184,8 @@ class Api:
                     continue
             levels = LEVELS if thinks else ()
             models.append(Model(each["id"], each["id"], size or _UNKNOWN_CONTEXT, levels))
-        return models
+        # The first is the default. LM Studio marks its embedding model by the name alone.
+        return sorted(models, key=lambda model: "embed" in model.id.lower())
 
     async def _ask_ollama(self, id: str) -> tuple[list[str], int]:
         """A model's capabilities and context. Without `num_ctx`, the size is an upper bound."""

@@ -78,7 +78,9 @@ class Call:
     def paths(self) -> list[str]:
         """The files and folders that it works on."""
         named = [] if self.server else filter(None, map(self.arguments.get, _PATHS))
-        return [os.path.join(self.stage.cwd, str(each).removeprefix("file://")) for each in named]
+        plain = (str(each).removeprefix("file://") for each in named)
+        expanded = (os.path.expanduser(each) if each[:2] == "~/" else each for each in plain)
+        return [os.path.join(self.stage.cwd, each) for each in expanded]
 
     @property
     def title(self) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,10 @@ _LEAST_THRESHOLD = 8_000
 _MOST_THRESHOLD = 256_000
 #: By default the engine kills every command after ten minutes, a dev server too.
 _COMMAND_MS = 30 * 24 * 3600 * 1000
+#: Of the full instructions. The engine's own short ones leave out the user's rules and skills.
+_LIGHT_SECTIONS = ("identity", "user_information", "user_rules", "skills", "communication_style")
 _MCP_OUTPUT_BYTES = 2**20
+_LONGEST_SERVER_NAME = 20
 #: The tool that agyproxy adds to an MCP server to collect the result of a long call.
 _WAIT_TOOL = "agyproxy_wait"
 
@@ -110,16 +115,33 @@ class Plan:
     mcp_servers: Sequence[JSON]
     #: Whether files are read through the editor.
     buffers: bool
+    #: MCP tools that the engine can't name to the model, as (server, tool).
+    unfit_tools: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def server_names(self) -> dict[str, str]:
+        """The editor's name for each MCP server, by the engine's."""
+        return {engine_name(each): str(each["name"]) for each in self.mcp_servers}
 
     @property
     def compact_at(self) -> int:
         return min(max(self.model.context * 3 // 4, _LEAST_THRESHOLD), _MOST_THRESHOLD)
 
 
+def _switches(model: Model, options: Options) -> dict[str, str]:
+    if model.context < _SMALL_CONTEXT:
+        return {}
+    return _SWITCHES | ({} if options.api == "openai" else _WEB_SWITCHES)
+
+
+def built_in_tools(model: Model, options: Options) -> list[str]:
+    """What this model is given, unless the session turns some off."""
+    return [*OWN_TOOLS, "run_command", *_switches(model, options)]
+
+
 def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> JSON:
     record, light = gate.record, plan.model.context < _SMALL_CONTEXT
-    switches = {} if light else _SWITCHES | ({} if options.api == "openai" else _WEB_SWITCHES)
-    switches |= {} if plan.buffers else {"view_file": "viewFile"}
+    switches = _switches(plan.model, options) | ({} if plan.buffers else {"view_file": "viewFile"})
     own = [name for name in OWN_TOOLS if name not in switches]
     tools: dict[str, Any] = {
         switch: {"enabled": gate.offers(name)} for name, switch in switches.items()
@@ -140,16 +162,22 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
             for folder in gate.workspaces
         ],
         "models": [_model(plan, options, relay_url)],
-        "agentBehavior": "AGENT_BEHAVIOR_MINIMAL" if light else "AGENT_BEHAVIOR_INTERACTIVE",
+        "agentBehavior": "AGENT_BEHAVIOR_INTERACTIVE",
         "harnessSideTools": tools,
         "tools": [OWN_TOOLS[name] for name in own if gate.offers(name)],
         # A hook can be shown the arguments of another call; a policy gets the true ones.
         "policyConfig": {"rules": [ask | {"decision": "POLICY_DECISION_ASK_USER"}]},
-        "mcpServers": [_mcp_server(each, record.cap) for each in plan.mcp_servers],
+        "mcpServers": [
+            _mcp_server(each, record.cap, plan.unfit_tools) for each in plan.mcp_servers
+        ],
         "mcpMaxOutputBytes": _MCP_OUTPUT_BYTES,
         "compactionConfig": {"tokenThreshold": plan.compact_at},
         "retryConfig": {"apiRetry": {"maxRetries": 1}, "modelOutputRetry": {"maxRetries": 3}},
     }
+    if light:
+        config["systemInstructions"] = {
+            "custom": {"part": [{"builtinSection": name} for name in _LIGHT_SECTIONS]}
+        }
     if record.cap is None:
         config["rulesConfig"] = {"filenames": ["AGENTS.md", "GEMINI.md"]}
         config["skillsPaths"] = list(gate.readable)
@@ -178,17 +206,27 @@ def _model(plan: Plan, options: Options, relay_url: str) -> JSON:
 def is_usable(server: JSON) -> bool:
     """Whether the engine takes this entry of `mcpServers`. One that it doesn't would end it."""
     try:
-        _mcp_server(server, None)
+        _mcp_server(server, None, frozenset())
     except (KeyError, TypeError):
         return False
     return server.get("type") in (None, "stdio", "http")
 
 
-def _mcp_server(server: JSON, cap: Sequence[str] | None) -> JSON:
+def engine_name(server: JSON) -> str:
+    """The model knows a tool as `mcp_SERVER_TOOL`, which must match `[a-zA-Z0-9_-]{1,64}`."""
+    name = str(server["name"])
+    plain = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+    if plain == name and len(name) <= _LONGEST_SERVER_NAME:
+        return name
+    return f"{plain[: _LONGEST_SERVER_NAME - 5]}_{zlib.crc32(ascii(name).encode()) & 0xFFFF:04x}"
+
+
+def _mcp_server(server: JSON, cap: Sequence[str] | None, unfit: frozenset[tuple[str, str]]) -> JSON:
     def pairs(key: str) -> dict[str, str]:
         return {str(each["name"]): str(each["value"]) for each in server.get(key) or ()}
 
-    config: dict[str, Any] = {"name": (name := str(server["name"])), "forceAllToolsEager": True}
+    name = str(server["name"])
+    config: dict[str, Any] = {"name": engine_name(server), "forceAllToolsEager": True}
     if server.get("type") == "http":
         config["http"] = {"url": str(server["url"]), "headers": pairs("headers")}
     else:
@@ -200,5 +238,8 @@ def _mcp_server(server: JSON, cap: Sequence[str] | None) -> JSON:
         }
     if cap is not None and f"{name}/*" not in cap:
         listed = (each.partition("/") for each in cap)
-        config["enabledTools"] = [tool for owner, _, tool in listed if owner == name] + [_WAIT_TOOL]
+        capped = [tool for owner, _, tool in listed if owner == name and (name, tool) not in unfit]
+        config["enabledTools"] = [*capped, _WAIT_TOOL]
+    elif left_out := sorted(tool for owner, tool in unfit if owner == name):
+        config["disabledTools"] = left_out
     return config

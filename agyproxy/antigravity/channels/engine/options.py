@@ -49,5 +49,11 @@ class Options:
         return {
             name: value
             for name, value in environ.items()
-            if name not in ours and not (len(key) >= _SHORTEST_KEY and key in value)
+            if name not in ours and not _holds(value, key)
         }
+
+
+def _holds(value: str, key: str) -> bool:
+    if len(key) >= _SHORTEST_KEY:
+        return key in value
+    return len(key) >= _SHORTEST_KEY // 2 and key == value

@@ -39,6 +39,9 @@ def install(machine: Machine) -> Program:
         installer = [sys.executable, "-P", "-m", "pip", "install", "--no-compile"]
     elif uv := machine.which("uv"):
         installer = [str(uv), "pip", "install", "--python", sys.executable]
+    elif pip := machine.which("pip3") or machine.which("pip"):
+        # Any Python's will do, since only the program is kept.
+        installer = [str(pip), "install", "--no-compile"]
     else:
         raise UserError("Neither pip nor uv was found. Install `agyproxy[engine]` instead.")
     name, root = file_name("engine", machine), paths.private_dir(own_folder("engine"))

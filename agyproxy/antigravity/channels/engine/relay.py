@@ -64,6 +64,8 @@ class Relay:
         self.paused = False
         #: Whether the model has begun a reply since `resume`, and whether its last one was cut off.
         self.answered = self.cut_off = False
+        #: Whether the engine has ever asked for a reply.
+        self.asked = False
 
     def pause(self, claim: int = 0) -> None:
         """End the replies under way and all later ones, so that the engine comes to rest.
@@ -82,6 +84,7 @@ class Relay:
         secret, _, path = exchange.path[1:].partition("/")
         if not hmac.compare_digest(secret.encode(), self._secret.encode()):
             raise HttpError(404, "Not found.")
+        self.asked = True
         query = exchange.scope["query_string"].decode()
         url = self._api.url(f"/{path}?{query}".removesuffix("?"))
         request = orjson.loads(await exchange.read())

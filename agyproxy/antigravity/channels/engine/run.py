@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import re
 import uuid
 from collections.abc import Awaitable, Callable
 
@@ -32,6 +33,8 @@ _SECONDS_TO_STOP = 5
 #: A reply that the relay claims is long must fit beside the instructions, so it is one of so many.
 _SHARES = 4
 _AT_REST = ("STATE_FULLY_IDLE", "STATE_CANCELLED", "STATE_WAITING_FOR_TASKS")
+#: The engine leaves such a tool out of one turn, and fails the next with a JSON error.
+_UNFIT_TOOL = re.compile(r"encountered invalid tool (.+): tool name mcp_(.+)_\1 violates ")
 _TOKENS = {
     "inputTokens": "promptTokenCount",
     "outputTokens": "candidatesTokenCount",
@@ -80,9 +83,12 @@ class Run:
         self._message_prefix = uuid.uuid4().hex[:12]
         self._silenced = False
         self._setback = ""
+        self._log = collections.deque[str](maxlen=2)
+        #: The MCP tools that the engine has found no name for, as (server, tool).
+        self.unfit_tools: set[tuple[str, str]] = set()
 
     async def live(self, engines: Engines) -> None:
-        log, cause = collections.deque[str](maxlen=2), ""
+        cause = ""
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.callback(self.claim.release)
@@ -92,7 +98,7 @@ class Run:
                 outer = await stack.enter_async_context(open_background())
                 outer.start_soon(self.relay.serve)
                 engine = await stack.enter_async_context(
-                    wire.running(engines, self._record.folder, log)
+                    wire.running(engines, self._record.folder, self._read_log)
                 )
                 async with open_background() as self._nursery:
                     self._nursery.start_soon(self._talk, engine)
@@ -103,7 +109,18 @@ class Run:
                 error = error.exceptions[0]
             self.error, cause = error if isinstance(error, RpcError) else None, str(error)
         finally:
-            self._gone(" ".join([cause, *log]).strip())
+            self._gone(" ".join([cause, *self._log]).strip())
+
+    def _read_log(self, line: str) -> None:
+        self._log.append(line)
+        found = _UNFIT_TOOL.match(line)
+        server = self.plan.server_names.get(found[2]) if found else None
+        if found and server and (server, found[1]) not in self.plan.unfit_tools:
+            self.unfit_tools.add((server, found[1]))
+            # The session sends the prompt again, to an engine without that tool.
+            if self.turn and not self.relay.answered:
+                self._fail(Failure(ErrorKind.MODEL, line))
+                self.relay.pause()
 
     def send(self, parts: list[JSON]) -> Turn:
         """Begin a turn, or steer the one that runs."""
@@ -189,8 +206,10 @@ class Run:
         self._own_spent = self._own_tokens(answer.get("trajectoryUsage"))
         commands = Commands(engine.pid, Conversation(self._record.database))
         own = [tool["name"] for tool in config["tools"]]
-        relay = self.relay
-        return Tools(self._editor, self._gate, commands, own, relay.pause, lambda: relay.paused)
+        relay, servers = self.relay, self.plan.server_names
+        return Tools(
+            self._editor, self._gate, commands, own, servers, relay.pause, lambda: relay.paused
+        )
 
     async def _write(self, engine: wire.Wire) -> None:
         async for message in self._to_send:

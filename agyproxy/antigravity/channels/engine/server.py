@@ -33,6 +33,7 @@ from agyproxy.acp.requests import (
 from agyproxy.acp.updates import AvailableCommandsUpdate, UsageUpdate
 from agyproxy.antigravity.channels.engine import CHANNEL
 from agyproxy.antigravity.channels.engine.api import GEMINI_MODEL, Api, ApiError, Model
+from agyproxy.antigravity.channels.engine.config import built_in_tools
 from agyproxy.antigravity.channels.engine.engines import Engines
 from agyproxy.antigravity.channels.engine.permissions import MODES
 from agyproxy.antigravity.channels.engine.session import COMMANDS, Session
@@ -226,7 +227,10 @@ class Server(OwnAgent):
         sizes = {
             id: {
                 "description": f"{each.context:,} tokens",
-                "_meta": {"contextWindow": each.context},
+                "_meta": {
+                    "contextWindow": each.context,
+                    "tools": built_in_tools(each, self.api.options),
+                },
             }
             for id, each in models.items()
         }

@@ -15,7 +15,7 @@ from agyproxy.acp.requests import OpenSession, Prompt, PromptResult
 from agyproxy.acp.updates import AgentMessageChunk, Notice, Update
 from agyproxy.antigravity.channels.engine.calls import Stage
 from agyproxy.antigravity.channels.engine.commands import Command
-from agyproxy.antigravity.channels.engine.config import Plan, is_usable, skill_folders
+from agyproxy.antigravity.channels.engine.config import Plan, engine_name, is_usable, skill_folders
 from agyproxy.antigravity.channels.engine.permissions import Gate
 from agyproxy.antigravity.channels.engine.relay import EMPTY
 from agyproxy.antigravity.channels.engine.run import Run, Turn
@@ -41,6 +41,7 @@ COMMANDS = (
 
 #: Editors give up on a cancel after two seconds.
 _SECONDS_TO_CANCEL = 1.5
+_SECONDS_TO_START_SERVERS = 15
 _PLAN_ON = "Plan mode is on. Nothing can be written or run. Read what you need, and give a plan."
 _PLAN_OFF = "Plan mode is off. You may edit files and run commands again."
 
@@ -63,6 +64,7 @@ class Session:
         if record.cap is not None:
             capped = {each.partition("/")[0] for each in record.cap}
             self._mcp_servers = [each for each in self._mcp_servers if each.get("name") in capped]
+        self._unfit_tools = frozenset[tuple[str, str]]()
         self._run: Run | None = None
         self._starting = trio.StrictFIFOLock()
         self._prompts: set[trio.CancelScope] = set()
@@ -109,9 +111,10 @@ class Session:
                 if not tries:
                     self._note(request)
                 turn = run.send([*parts, *self._mode_note()])
-            await turn.over.wait()
+            await self._wait_for(run, turn)
+            mended = self._drop_unfit_tools(run) and turn.failure and not turn.stopped
             # The model was not reached, so nothing is done twice.
-            if run.relay.answered or not self._drop_failed_server(run, turn.failure):
+            if run.relay.answered or not (self._drop_failed_server(run, turn.failure) or mended):
                 break
             await self._forget(run, turn)
         if turn.stopped:
@@ -125,13 +128,24 @@ class Session:
         reason = "max_tokens" if run.relay.cut_off else "end_turn"
         return PromptResult(stop_reason=reason, usage=counts if usage else None)
 
+    async def _wait_for(self, run: Run, turn: Turn) -> None:
+        """The engine waits without end for an MCP server to start, and doesn't say for which."""
+        if run.plan.mcp_servers and turn.prompts == 1 and not run.relay.asked:
+            with trio.move_on_after(_SECONDS_TO_START_SERVERS):
+                await turn.over.wait()
+            if not (turn.over.is_set() or run.relay.asked):
+                names = ", ".join(run.plan.server_names.values())
+                text = f"Still waiting for an MCP server to start, of these: {names}."
+                self._tell(f"{text} If it never does, stop the turn and turn it off.", "warning")
+        await turn.over.wait()
+
     def _plan(self) -> Plan:
         for server in [each for each in self._mcp_servers if not is_usable(each)]:
             self._drop_server(server, "its entry is incomplete, or neither stdio nor HTTP")
         model = self._host.model(self.record.model)
         level = self.record.level if self.record.level in model.levels else None
         buffers = self._host.greeting.supports("fs", "readTextFile")
-        return Plan(model, level, tuple(self._mcp_servers), buffers)
+        return Plan(model, level, tuple(self._mcp_servers), buffers, self._unfit_tools)
 
     async def _ready(self, plan: Plan) -> Run:
         """An engine that can take a prompt. A change of plan waits for the end of the turn."""
@@ -165,11 +179,20 @@ class Session:
     def _drop_failed_server(self, run: Run, failure: Failure | None) -> bool:
         """One MCP server that doesn't start fails the engine's whole turn."""
         for server in run.plan.mcp_servers:
-            if failure and f"MCP load failed for {server['name']}:" in failure.text:
+            if failure and f"MCP load failed for {engine_name(server)}:" in failure.text:
                 if server in self._mcp_servers:
                     self._drop_server(server, "it did not start")
                 return True
         return False
+
+    def _drop_unfit_tools(self, run: Run) -> bool:
+        """Whether the next engine will differ from this one by the tools that it can't name."""
+        if new := sorted(run.unfit_tools - self._unfit_tools):
+            self._unfit_tools |= run.unfit_tools
+            names = ", ".join(f"{server}/{tool}" for server, tool in new)
+            why = "the engine takes only short names of letters, digits, _ and -"
+            self._tell(f"Going on without these MCP tools, as {why}: {names}.", "warning")
+        return bool(run.unfit_tools)
 
     def _drop_server(self, server: JSON, why: str) -> None:
         self._mcp_servers.remove(server)

@@ -1,7 +1,7 @@
 """One engine's tool calls, from its question to the policy until their steps end."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -55,10 +55,13 @@ class Tools:
         gate: Gate,
         commands: Commands,
         own: list[str],
+        servers: Mapping[str, str],
         end_turn: Callable[[], None],
         ending: Callable[[], bool],
     ) -> None:
         self.commands = commands
+        #: The editor's name for each MCP server, by the engine's.
+        self._servers = servers
         self._editor, self._gate, self._end_turn, self._ending = editor, gate, end_turn, ending
         self._own = {_POLICY_NAMES[name] for name in own}
         self._files = Files(editor.greeting, editor.request, gate)
@@ -76,7 +79,7 @@ class Tools:
             self._editor.stage,
             asked["toolName"],
             parse_arguments(asked.get("argumentsJson", "")),
-            asked.get("serverName", ""),
+            self._servers.get(server := asked.get("serverName", ""), server),
             asked["trajectoryId"],
             asked.get("stepIndex") if asked["trajectoryId"] == main else None,
         )

@@ -1,11 +1,10 @@
 """One engine process: a small protobuf each way on its pipes, then JSON on a WebSocket."""
 
-import collections
 import contextlib
 import logging
 import re
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import orjson
@@ -51,13 +50,14 @@ class Wire:
 
 @contextlib.asynccontextmanager
 async def running(
-    engines: Engines, storage: Path, said: collections.deque[str]
+    engines: Engines, storage: Path, said: Callable[[str], None]
 ) -> AsyncIterator[Wire]:
     """Afterwards the engine is gone, with all that it started. `said` gets the lines of its log."""
 
     def log_line(line: bytes) -> None:
-        said.append(line.decode(errors="replace").rpartition("] ")[2].strip()[:500])
-        _log.debug("%s", said[-1])
+        text = line.decode(errors="replace").rpartition("] ")[2].strip()[:500]
+        _log.debug("%s", text)
+        said(text)
 
     async with engines.start() as process, open_background() as nursery:
         logged = trio.Event()
