@@ -114,6 +114,7 @@ class AgentEnd(CoreStage):
         if attempt.cancelled:
             # Its cancel has gone ahead, and found nothing to stop.
             return PromptResult(stop_reason="cancelled")
+        self._supervisor.forget_earlier_log()
         _note_sent(attempt, request)
         try:
             return await forward(request)

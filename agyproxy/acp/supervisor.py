@@ -289,6 +289,11 @@ class Supervisor:
         end.agent_gone()
         run.link.close(error)
 
+    def forget_earlier_log(self) -> None:
+        """An error quotes the last lines, and those of earlier work would suggest a false cause."""
+        if self._last_lines and not self._view.attempts:
+            self._last_lines.clear()
+
     def _log_line(self, raw: bytes) -> None:
         line: str | None = raw.decode(errors="replace").rstrip("\r")
         for middleware in self._log_readers:
