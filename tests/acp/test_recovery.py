@@ -34,6 +34,21 @@ async def test_every_request_in_flight_gets_the_status_and_the_last_words(status
             assert error["data"] == {"kind": "agent_exited", "status": status}
 
 
+@on_mock_clock
+async def test_the_last_words_are_not_those_of_an_earlier_turn():
+    class Talkative(ScriptedAgent):
+        async def serve(self, stdio, stderr, **launch):
+            await stderr.send_all(b"429: rate limit\n")
+            return await super().serve(stdio, stderr, **launch)
+
+    async with simulate(agent=(agent := Talkative())) as editor:
+        await trio.sleep(1)
+        reply = editor.prompt("hi")
+        await agent.next("session/prompt")
+        agent.crash(3)
+        assert (await reply).error["message"] == "The agent exited with status 3."
+
+
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("resume", [True, False])
 @on_mock_clock
