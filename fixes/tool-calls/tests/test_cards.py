@@ -1,6 +1,7 @@
 """Titles, terminals, diffs and live output."""
 
 import json
+import os
 
 import pytest
 import trio
@@ -24,7 +25,7 @@ def terminal(seen):
 @pytest.mark.parametrize("files", [None, {"/work/src/a.py": "x"}])
 @on_mock_clock
 async def test_a_call_names_its_file_in_the_dialog_live_and_on_replay(files):
-    titles = ["Edit src/a.py", "Write b.py", "Read src/a.py", "Read /etc/hosts"]
+    titles = [f"Edit src{os.sep}a.py", "Write b.py", f"Read src{os.sep}a.py", "Read /etc/hosts"]
     async with simulate(ToolCalls(), files=files) as editor:
         reply = await editor.prompt(
             "edit src/a.py x y ;; create b.py x ;; read src/a.py ;; read /etc/hosts"
@@ -87,9 +88,9 @@ async def test_an_edit_that_was_not_asked_about_has_its_diff(mode, scratch_home)
         reply = await editor.prompt("create a one ;; edit b x y ;; edit a one two")
     diffs = [(call["status"], *call["content"][0].values()) for call in reply.tool_calls]
     assert diffs == [
-        ("completed", "diff", "/work/a", None, "one"),
-        ("completed", "diff", "/work/b", "x", "y"),
-        ("completed", "diff", "/work/a", "one", "two"),
+        ("completed", "diff", f"/work{os.sep}a", None, "one"),
+        ("completed", "diff", f"/work{os.sep}b", "x", "y"),
+        ("completed", "diff", f"/work{os.sep}a", "one", "two"),
     ]
 
 
@@ -166,7 +167,7 @@ async def test_zed_shows_a_path_as_it_is_written():
         await editor.new_session()
         reply = await editor.prompt("edit a/__init__.py x y ;; read my_file.py")
     titles = [call["title"] for call in reply.tool_calls]
-    assert titles == ["Edit `a/__init__.py`", "Read my_file.py"]
+    assert titles == [f"Edit `a{os.sep}__init__.py`", "Read my_file.py"]
     assert editor.messages("session/request_permission")[0]["params"]["toolCall"]["title"] in titles
 
 
@@ -193,4 +194,4 @@ async def test_toad_gets_objects_since_it_drops_other_updates():
         await editor.load()
         calls = editor.seen().tool_calls
     assert {type(call[key]) for call in calls for key in ("rawInput", "rawOutput")} == {dict}
-    assert calls[2]["rawInput"]["AbsolutePath"] == "/work/a"
+    assert calls[2]["rawInput"]["AbsolutePath"] == f"/work{os.sep}a"
