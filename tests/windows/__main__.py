@@ -13,6 +13,8 @@ SELECTION = [
     "tests/windows/check_product.py",
     "tests/transports/test_platform_habits.py",
     "tests/install/test_shared_plumbing.py",
+    "tests/recording/test_recorder.py",
+    "fixes/sqlite/tests/test_repair.py",
     "fixes/one-writer",
     "fixes/startup",
 ]
