@@ -15,11 +15,11 @@ DIALOG, ANSWER = ("params", "toolCall"), ("result", "stopReason")
 
 class Toad:
     def __init__(self, desk):
-        self.desk = desk
+        self.desk, self.starts = desk, 0
         self.env = desk.env | {"PATH": f"{PROGRAMS / 'toad/bin'}:{desk.env['PATH']}"}
 
     def tmux(self, *arguments):
-        command = ["tmux", "-S", self.desk.home / "tmux", *arguments]
+        command = ["tmux", "-S", self.desk.home / f"tmux-{self.starts}", *arguments]
         return subprocess.check_output(command, env=self.env, cwd=self.desk.project, text=True)
 
     def screen(self):
@@ -41,6 +41,8 @@ class Toad:
 
     @contextlib.contextmanager
     def started(self, command):
+        # A socket of its own, since the last server may still be shutting down.
+        self.starts += 1
         self.tmux("new-session", "-d", "-x", "120", "-y", "90", command)
         try:
             yield
