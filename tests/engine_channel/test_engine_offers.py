@@ -53,6 +53,47 @@ async def test_the_wait_for_an_mcp_server_is_shown(connect, model, monkeypatch):
         assert (await turn).stop_reason == "cancelled"
 
 
+async def test_an_mcp_server_that_hangs_costs_only_its_own_tools(connect, model, monkeypatch):
+    monkeypatch.setattr(session, "_SECONDS_TO_START_SERVERS", 0)
+    monkeypatch.setattr(session, "_SECONDS_MORE_FOR_SERVERS", 4)
+    monkeypatch.setattr(session, "_SECONDS_FOR_SECOND_START", 3)
+    mute = {**server("mute"), "args": ["-c", "import sys; sys.stdin.read()"]}
+    model.script("One.")
+    async with connect(session={"mcpServers": [server("demo"), mute]}) as editor:
+        reply = await editor.prompt("Go")
+    assert reply.text == "One."
+    assert "mute: it did not start (it gave no answer in time)" in "".join(reply.notices)
+    assert model.requests[0].prompts == ["Go"]
+    assert "mcp_demo_echo" in model.requests[0].tools
+
+
+async def test_a_hanging_mcp_server_leaves_earlier_turns_whole(connect, model, monkeypatch):
+    mute = {**server("mute"), "args": ["-c", "import sys; sys.stdin.read()"]}
+    model.script("One.", "Two.")
+    async with connect() as editor:
+        await editor.prompt("First")
+        id = editor.session_id
+    monkeypatch.setattr(session, "_SECONDS_TO_START_SERVERS", 0)
+    monkeypatch.setattr(session, "_SECONDS_MORE_FOR_SERVERS", 1)
+    monkeypatch.setattr(session, "_SECONDS_FOR_SECOND_START", 1)
+    async with connect(session=False) as editor:
+        await editor.load(id, mcpServers=[mute])
+        assert (await editor.prompt("Second")).text == "Two."
+    assert model.requests[1].prompts == ["First", "Second"]
+
+
+async def test_a_failed_mcp_server_is_named_with_its_reason(connect, model):
+    quits = {
+        **server("quits"),
+        "args": ["-c", "import os, sys; sys.exit('refused ' + os.environ['A_TOKEN'])"],
+        "env": [{"name": "A_TOKEN", "value": "hunterTwoThree"}],
+    }
+    model.script("One.")
+    async with connect(session={"mcpServers": [quits]}) as editor:
+        reply = await editor.prompt("Go")
+    assert "quits: it did not start (refused [masked]" in "".join(reply.notices)
+
+
 async def test_a_small_model_gets_rules_and_skills(connect, model, work):
     (skill := work / ".agents/skills/release").mkdir(parents=True)
     (skill / "SKILL.md").write_text("---\nname: release\ndescription: Tags a version\n---\nTag it.")

@@ -117,6 +117,8 @@ class Plan:
     buffers: bool
     #: MCP tools that the engine can't name to the model, as (server, tool).
     unfit_tools: frozenset[tuple[str, str]] = frozenset()
+    #: Seconds for an MCP server to start. The engine holds each of its calls to them too.
+    server_seconds: int | None = None
 
     @property
     def server_names(self) -> dict[str, str]:
@@ -153,6 +155,7 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
         "maxTimeoutMs": _COMMAND_MS,
     }
     ask = {"tool": "*", "name": "ask", "ruleId": "ask", "isDynamic": True}
+    limit = {"timeoutSeconds": plan.server_seconds} if plan.server_seconds else {}
     config = {
         "cascadeId": record.id,
         "sessionContinuationMode": "CREATE_OR_RESUME",
@@ -168,7 +171,8 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
         # A hook can be shown the arguments of another call; a policy gets the true ones.
         "policyConfig": {"rules": [ask | {"decision": "POLICY_DECISION_ASK_USER"}]},
         "mcpServers": [
-            _mcp_server(each, record.cap, plan.unfit_tools) for each in plan.mcp_servers
+            {**_mcp_server(each, record.cap, plan.unfit_tools), **limit}
+            for each in plan.mcp_servers
         ],
         "mcpMaxOutputBytes": _MCP_OUTPUT_BYTES,
         "compactionConfig": {"tokenThreshold": plan.compact_at},

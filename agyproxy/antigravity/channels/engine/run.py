@@ -74,6 +74,8 @@ class Run:
         self.error: RpcError | None = None
         self.started, self.ending, self.over = trio.Event(), trio.Event(), trio.Event()
         self.tools: Tools | None = None
+        #: How many prompts the database held before this engine started.
+        self.earlier_prompts = 0
         self._api, self._editor, self._gate, self._room = api, editor, gate, room
         self._record = gate.record
         self.claim = Claim(gate.record)
@@ -95,6 +97,7 @@ class Run:
                 self.claim.take()
                 if self._record.database.exists():
                     await trio.to_thread.run_sync(self._record.forget_broken_summary)
+                    self.earlier_prompts = await trio.to_thread.run_sync(self._record.count_prompts)
                 outer = await stack.enter_async_context(open_background())
                 outer.start_soon(self.relay.serve)
                 engine = await stack.enter_async_context(

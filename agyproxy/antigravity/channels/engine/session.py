@@ -27,6 +27,7 @@ from agyproxy.antigravity.conversation.titles import title_of
 from agyproxy.antigravity.failures import Failure
 from agyproxy.antigravity.tool_filter import ToolFilter
 from agyproxy.bus import INVALID_PARAMS, JSON, RpcError
+from agyproxy.masking import Masker
 
 if TYPE_CHECKING:
     from agyproxy.antigravity.channels.engine.server import Server
@@ -42,6 +43,10 @@ COMMANDS = (
 #: Editors give up on a cancel after two seconds.
 _SECONDS_TO_CANCEL = 1.5
 _SECONDS_TO_START_SERVERS = 15
+_SECONDS_MORE_FOR_SERVERS = 30
+_SECONDS_FOR_SECOND_START = 20
+_LONGEST_REASON = 300
+_STALLED = Failure(ErrorKind.MCP, "an MCP server did not start in time")
 _PLAN_ON = "Plan mode is on. Nothing can be written or run. Read what you need, and give a plan."
 _PLAN_OFF = "Plan mode is off. You may edit files and run commands again."
 
@@ -104,15 +109,16 @@ class Session:
         self._journal.write()
 
     async def _turn(self, request: Prompt) -> PromptResult:
-        parts = _parts(request)
+        parts, stalled = _parts(request), False
         for tries in itertools.count():
             async with self._starting:
-                run = await self._ready(self._plan())
+                run = await self._ready(self._plan(_SECONDS_FOR_SECOND_START if stalled else None))
                 if not tries:
                     self._note(request)
                 turn = run.send([*parts, *self._mode_note()])
             await self._wait_for(run, turn)
-            mended = self._drop_unfit_tools(run) and turn.failure and not turn.stopped
+            stalled = turn.failure is _STALLED
+            mended = (self._drop_unfit_tools(run) or stalled) and turn.failure and not turn.stopped
             # The model was not reached, so nothing is done twice.
             if run.relay.answered or not (self._drop_failed_server(run, turn.failure) or mended):
                 break
@@ -129,23 +135,33 @@ class Session:
         return PromptResult(stop_reason=reason, usage=counts if usage else None)
 
     async def _wait_for(self, run: Run, turn: Turn) -> None:
-        """The engine waits without end for an MCP server to start, and doesn't say for which."""
-        if run.plan.mcp_servers and turn.prompts == 1 and not run.relay.asked:
+        """The engine waits without end for an MCP server to start, and doesn't say for which.
+
+        With a time limit it does say, but would cut long calls short. So only a second try has one.
+        """
+        unlimited = run.plan.mcp_servers and not run.plan.server_seconds
+        if unlimited and turn.prompts == 1 and not run.relay.asked:
             with trio.move_on_after(_SECONDS_TO_START_SERVERS):
                 await turn.over.wait()
             if not (turn.over.is_set() or run.relay.asked):
                 names = ", ".join(run.plan.server_names.values())
                 text = f"Still waiting for an MCP server to start, of these: {names}."
-                self._tell(f"{text} If it never does, stop the turn and turn it off.", "warning")
+                self._tell(f"{text} If it doesn't, the turn will go on without it.", "warning")
+                with trio.move_on_after(_SECONDS_MORE_FOR_SERVERS):
+                    await turn.over.wait()
+            if not (turn.over.is_set() or run.relay.asked):
+                turn.failure = _STALLED
+                run.end()
         await turn.over.wait()
 
-    def _plan(self) -> Plan:
+    def _plan(self, server_seconds: int | None = None) -> Plan:
         for server in [each for each in self._mcp_servers if not is_usable(each)]:
             self._drop_server(server, "its entry is incomplete, or neither stdio nor HTTP")
         model = self._host.model(self.record.model)
         level = self.record.level if self.record.level in model.levels else None
         buffers = self._host.greeting.supports("fs", "readTextFile")
-        return Plan(model, level, tuple(self._mcp_servers), buffers, self._unfit_tools)
+        servers = tuple(self._mcp_servers)
+        return Plan(model, level, servers, buffers, self._unfit_tools, server_seconds)
 
     async def _ready(self, plan: Plan) -> Run:
         """An engine that can take a prompt. A change of plan waits for the end of the turn."""
@@ -179,11 +195,22 @@ class Session:
     def _drop_failed_server(self, run: Run, failure: Failure | None) -> bool:
         """One MCP server that doesn't start fails the engine's whole turn."""
         for server in run.plan.mcp_servers:
-            if failure and f"MCP load failed for {engine_name(server)}:" in failure.text:
+            opening = f"MCP load failed for {engine_name(server)}:"
+            if failure and opening in failure.text:
                 if server in self._mcp_servers:
-                    self._drop_server(server, "it did not start")
+                    reason = self._reason(server, failure.text.partition(opening)[2])
+                    self._drop_server(server, f"it did not start ({reason})")
                 return True
         return False
+
+    def _reason(self, server: JSON, text: str) -> str:
+        """The engine's words end with the cause, and include what the server printed."""
+        if text.endswith("context deadline exceeded"):
+            return "it gave no answer in time"
+        given = [*(server.get("env") or ()), *(server.get("headers") or ())]
+        secrets = {str(each["name"]): str(each["value"]) for each in given}
+        masked = Masker({**self._host.engines.launch.env, **secrets}).for_user(text)
+        return " ".join(masked.split())[-_LONGEST_REASON:]
 
     def _drop_unfit_tools(self, run: Run) -> bool:
         """Whether the next engine will differ from this one by the tools that it can't name."""
@@ -204,6 +231,10 @@ class Session:
             if self._run is run and not run.turn:
                 await self._end_run()
                 read, turn.prompts, turn.unread = turn.prompts - turn.unread, 0, 0
+                if turn.failure is _STALLED:
+                    # An engine that waits for a server may save a prompt that it never reported.
+                    saved = await trio.to_thread.run_sync(self.record.count_prompts)
+                    read = max(saved - run.earlier_prompts, 0)
                 await trio.to_thread.run_sync(self.record.forget_prompts, read)
 
     def _error(self, failure: Failure) -> RpcError:

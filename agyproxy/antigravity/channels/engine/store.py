@@ -118,6 +118,10 @@ class Record(SavedSession):
         with self.held():
             self._cut(f"SELECT min(idx) FROM ({last})")
 
+    def count_prompts(self) -> int:
+        query = f"SELECT count(*) FROM steps WHERE step_type = {StepType.USER}"
+        return self._execute(query) or 0
+
     def forget_broken_summary(self) -> None:
         """One that failed would fail every later turn, and one that a kill cut short would make
         the engine drop old turns in place of compacting. The session must be `held`.
@@ -130,12 +134,15 @@ class Record(SavedSession):
 
     def _cut(self, first: str) -> None:
         """Delete the steps from the one that this query names."""
+        self._execute(f"DELETE FROM steps WHERE idx >= ({first})")
+
+    def _execute(self, statement: str) -> int | None:
         import apsw
 
         try:
             with contextlib.closing(apsw.Connection(str(self.database))) as database:
-                if database.table_exists("main", "steps"):
-                    database.execute(f"DELETE FROM steps WHERE idx >= ({first})")
+                has_steps = database.table_exists("main", "steps")
+                return database.execute(statement).get if has_steps else None
         except apsw.Error as error:
             raise RpcError(f"Can't use the session's database {self.database}: {error}.") from None
 
