@@ -54,6 +54,8 @@ _SECRETS = (
     (":", rf"""(?i)(?:{_WORDS}|(?-i:_KEY))\\?["']? *: *(?=\\?["']){_VALUE}"""),
     # A bare "token:" also occurs in prose, so there the value must look like one.
     (":", rf"(?i)(?:{_PASSWORD}|[-_]{_WORDS}|api[-_ ]?key|(?-i:_KEY)): +{_VALUE}"),
+    # An unquoted password may have spaces, so it ends with its line or at the next field.
+    (":", rf"""(?i){_PASSWORD}{_WHICH}: +([^\s"'\\](?:(?![,;]? +[\w-]+[:=])[^\r\n"\\])*)"""),
     (":", rf"(?i){_WORDS}: +(?=[a-z_-]{{0,40}}\d)([\w.~+/=-]{{8,}})"),
     ("--", rf"(?i)(?<![\w-])--[\w-]{{0,40}}?{_NAME}[ =](?!-){_VALUE}"),
     # The name and its value are neighbours: in a command's list, a header's pair, XML or YAML.

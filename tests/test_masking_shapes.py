@@ -84,3 +84,17 @@ def test_colours_around_a_secret_are_kept():
 
 def test_a_password_that_is_joined_to_its_flag():
     assert Masker({}).arguments(["-p" + SECRET, "-print0"]) == ["-p" + MASK, "-print0"]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "password: §",
+        "db:\n  DB_PASSWORD: §\r\n  host: here",
+        "passphrase: §, user: ada",
+        '{"text": "password: §\\nnext line", "id": 1}',
+    ],
+)
+def test_an_unquoted_password_is_masked_with_all_its_words(template):
+    masked = Masker({}).text(template.replace("§", "correct horse's battery"))
+    assert masked == template.replace("§", MASK)
