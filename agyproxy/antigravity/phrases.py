@@ -53,7 +53,11 @@ SUBAGENT_TOOLS = ("invoke_subagent", "start_subagent")
 #: How the id of a tool call starts if it is a question to the user.
 QUESTION_ID = "interaction_"
 #: The only words of a user that agyproxy itself acts on.
-STOP_WORDS = ("stop", "cancel", "abort", "halt")
+STOP_WORDS = (
+    *("stop", "cancel", "abort", "halt"),
+    *("stopp", "arrête", "detente", "pare", "fermati", "berhenti", "стоп"),
+    *("停止", "停", "止めて", "ストップ", "중지", "멈춰", "रुको", "توقف"),
+)
 
 
 def reads_like_failure(text: str) -> bool:
@@ -73,7 +77,11 @@ def is_cancel_text(text: str) -> bool:
 
 def is_stop_word(message: str, words: Iterable[str] = STOP_WORDS) -> bool:
     """Whether a message is nothing but one of `words`, give or take case and punctuation."""
-    word = message.strip().strip("/.! \u3002\uff01\u00a1").casefold()
+    word = (
+        message.strip()
+        .strip("/.! \u00a0\u202f\u3000\u3002\uff01\uff0e\uff61\u00a1\u0964")
+        .casefold()
+    )
     return bool(word) and word in map(str.casefold, words)
 
 

@@ -84,7 +84,13 @@ async def test_an_editors_own_cancel_and_prompt_do_not_overlap_and_need_no_notic
         assert not second.notices
 
 
-@pytest.mark.parametrize("word", ["stop", " Stop! ", "CANCEL.", "/abort", "halt\n"])
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("stop", " Stop! ", "CANCEL.", "/abort", "halt\n"),
+        *("停止\u3002", "止めて\uff0e", "停\uff01", "Стоп!", "Arrête\u202f!", "¡Detente!"),
+    ],
+)
 @on_mock_clock
 async def test_a_stop_word_cancels_the_turn_and_the_queue(word):
     async with simulate(Steering()) as editor:
@@ -101,6 +107,7 @@ async def test_a_stop_word_cancels_the_turn_and_the_queue(word):
     [
         "stop using tabs",
         "don't stop",
+        "不要停止",
         "...",
         [{"type": "text", "text": "stop"}, {"type": "image", "data": "", "mimeType": "image/png"}],
     ],
