@@ -184,11 +184,14 @@ def _check_fixes(settings: Settings, proxy: Proxy, greeted: bool, report: Report
     if greeted:
         groups = {
             "active": [name for name in loaded if name in active],
-            "not for this agent": [name for name in loaded if name not in active],
+            "inactive in this check": [name for name in loaded if name not in active],
         }
     for label, names in (groups | {"turned off": off}).items():
         if names:
             report.add("fixes", "ok", f"{label}: {', '.join(names)}")
+    if greeted and not active.issuperset(loaded):
+        detail = "Most inactive fixes are for other agents. Some need an editor, or its --model."
+        report.add("fixes", "note", detail, "Type /status in your editor to see its active fixes.")
     for name in sorted(settings.plugins.keys() - {*loaded, *off}):
         remedy = f"Run `agyproxy fixes remove {name}`, and install it again."
         report.add("fixes", "fail", f"{name} can't be loaded.", remedy)

@@ -72,7 +72,8 @@ def test_a_healthy_installation(install, scratch_home, tmp_path):
     assert checks["handshake"].startswith("ok antigravity-acp 1.5.0 answered in ")
     assert all(checks[name].startswith("ok") for name in ("harness", "sign-in", "acpx"))
     assert "setup --channel cli" in checks["other channel"]
-    assert "active: always, recovery\nok not for this agent: never" in checks["fixes"]
+    assert "active: always, recovery\nok inactive in this check: never" in checks["fixes"]
+    assert "Type /status in your editor" in checks["fixes"]
     assert "hunter2" not in str(checks)
 
 
