@@ -29,6 +29,11 @@ export class Provider {
   refreshing;
   /** @type {Map<string, Conversation>} */
   #conversations = new Map();
+  /**
+   * The replies that are under way, each with what aborts it.
+   * @type {Map<Promise<unknown>, AbortSignal | undefined>}
+   */
+  #answers = new Map();
   /** @type {Agent | undefined} */
   #agent;
   /** @type {ToolServer | undefined} */
@@ -57,6 +62,17 @@ export class Provider {
 
   /** @param {Call} call @param {Reply} reply */
   async answer(call, reply) {
+    // Oh My Pi goes on at once after an abort. Its next call must not pass for a side question
+    // just because the agent has yet to answer the cancel.
+    const aborted = [...this.#answers].filter(([, signal]) => signal?.aborted);
+    if (aborted.length) await Promise.allSettled(aborted.map(([answer]) => answer));
+    const answer = this.#answer(call, reply);
+    this.#answers.set(answer, call.options.signal);
+    return answer.finally(() => this.#answers.delete(answer));
+  }
+
+  /** @param {Call} call @param {Reply} reply */
+  async #answer(call, reply) {
     const host = {
       agent: this.agent,
       server: (this.#server ??= new ToolServer()),
