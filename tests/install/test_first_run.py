@@ -121,14 +121,11 @@ def test_an_install_runs_the_demo_and_loses_only_what_is_uninstalled(
         return {s["fix"] for s in json.loads(run(env / "bin/agyproxy", "demo", "--json"))["scenes"]}
 
     def reply():
-        command = [env / "bin/agyproxy", "ask", "latex;;fail quota", "--", *SIMULATED_KERNEL]
+        command = [env / "bin/agyproxy", "ask", "fail quota", "--", *SIMULATED_KERNEL]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert scenes() == every_fix()
-    before = reply()
-    assert "≤" in before.stdout
-    run(installer, "pip", "uninstall", "--python", env, "antigravity-fix-text")
-    after = reply()
-    assert "\\le" in after.stdout
-    assert all("quota is used up" in each.stderr for each in (before, after))
-    assert scenes() == every_fix() - {"text"}
+    assert "quota is used up" in reply().stderr
+    run(installer, "pip", "uninstall", "--python", env, "antigravity-fix-errors")
+    assert "Usage Limit Reached" in reply().stdout
+    assert scenes() == every_fix() - {"errors"}
