@@ -189,7 +189,7 @@ async def test_work_is_not_resumed_after_a_refusal(choice, step):
     "prompt",
     [
         "please stop",
-        "停止",
+        "请先停一下",
         "Ne réponds pas.",
         "Don't reply.",
         "The buttons don't respond to clicks. Fix it.",
@@ -204,10 +204,11 @@ async def test_the_note_is_the_same_for_any_words_and_urges_nothing(prompt):
         assert "go on" not in note
 
 
+@pytest.mark.parametrize("word", ["Stop!", "停止"])
 @on_mock_clock
-async def test_silence_after_a_stop_word_is_left_alone():
+async def test_silence_after_a_stop_word_is_left_alone(word):
     async with simulate(EmptyTurns(), agent=kernel(nothing)) as editor:
-        assert (await editor.prompt("Stop!")).stop_reason == "end_turn"
+        assert (await editor.prompt(word)).stop_reason == "end_turn"
         assert len(editor.agent.prompts) == 1
 
 
