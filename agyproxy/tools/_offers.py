@@ -14,6 +14,9 @@ from agyproxy.antigravity import is_cli
 from agyproxy.bus import JSON, Forward, MiddlewareError, on
 from agyproxy.transports.loopback import Exchange, HttpError, Server
 
+#: The kernel keeps the engines of closed sessions, and each would keep an idle connection to us.
+CLOSE = [(b"connection", b"close")]
+
 _caller = contextvars.ContextVar[Session]("caller")
 
 
@@ -113,10 +116,10 @@ class OffersTools(Middleware):
 
     async def _serve_tools(self, exchange: Exchange) -> None:
         if exchange.path != "/mcp":
-            raise HttpError(404, "There is no such page.")
+            raise HttpError(404, "There is no such page.", CLOSE)
         offer = next((each for each in self._offers if exchange.has_bearer(each.token)), None)
         if offer is None:
-            raise HttpError(401, "This server needs its session's bearer token.")
+            raise HttpError(401, "This server needs its session's bearer token.", CLOSE)
         offer.known_to_agent = True
         if offer.session:
             _caller.set(offer.session)

@@ -15,7 +15,7 @@ from agyproxy.acp.parts import dig
 from agyproxy.acp.requests import OpenSession
 from agyproxy.bus import JSON, METHOD_NOT_FOUND
 from agyproxy.errors import UserError
-from agyproxy.tools._offers import Endpoint, Offer, OffersTools
+from agyproxy.tools._offers import CLOSE, Endpoint, Offer, OffersTools
 from agyproxy.transports.loopback import Exchange, HttpError
 
 _PROTOCOL_VERSION = "2025-11-25"
@@ -44,20 +44,20 @@ class _Stateless:
 
     async def answer(self, exchange: Exchange) -> None:
         if exchange.method != "POST":
-            raise HttpError(405, "This server takes only POST.")
+            raise HttpError(405, "This server takes only POST.", CLOSE)
         try:
             message = orjson.loads(await exchange.read())
         except orjson.JSONDecodeError:
             raise HttpError(400, "The body is not JSON.") from None
         if dig(message, "id") is None:
-            await exchange.respond(202)
+            await exchange.respond(202, headers=CLOSE)
             return
         async with exchange.while_connected():
             result = await self._result(dig(message, "method"), dig(message, "params"))
             error = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
             outcome = {"error": error} if result is None else {"result": result}
             body = orjson.dumps({"jsonrpc": "2.0", "id": message["id"], **outcome})
-            await exchange.respond(200, body, [(b"content-type", b"application/json")])
+            await exchange.respond(200, body, [(b"content-type", b"application/json"), *CLOSE])
 
     async def _result(self, method: object, params: object) -> JSON | None:
         match method:
