@@ -30,7 +30,7 @@ from agyproxy import (
     slash_command,
 )
 from agyproxy.antigravity import KernelFix
-from agyproxy.antigravity.tool_filter import ToolFilter
+from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
 from agyproxy.antigravity.tool_guard import runs_unasked
 from agyproxy.tools import ToolServer
 from antigravity_fix_processes.listing import TOOLS, instructions
@@ -63,10 +63,11 @@ class Processes(KernelFix, ToolServer, SlashCommands):
         return super().applies() and takes_servers and not (view.launch.remote or view.replaying)
 
     def offers_tools(self, request: OpenSession) -> bool:
-        tools = ToolFilter.requested(request) or ToolFilter()
-        return "run_command" not in tools.disabled and (
-            tools.enabled is None or "run_command" in tools.enabled
-        )
+        tools = ToolFilter.requested(request)
+        if tools is None and request.session_id:
+            # The kernel keeps a session's filter, so an editor needn't send it again.
+            tools = SavedFilters(self.view).own(self.session(request.session_id))
+        return tools is None or tools.passes("run_command")
 
     @on
     async def open(

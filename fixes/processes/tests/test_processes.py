@@ -6,6 +6,7 @@ import psutil
 import pytest
 import trio
 
+from agyproxy.antigravity import gemini_home
 from agyproxy.antigravity.tool_guard import ToolGuard
 from agyproxy.testing import Kernel, simulate
 from antigravity_fix_processes import Processes
@@ -153,6 +154,14 @@ async def test_a_session_without_commands_gets_no_server(tmp_path, tools):
     async with session(tmp_path) as editor:
         await editor.new_session(_meta={"antigravity": tools})
         assert editor.agent.requests("session/new")[-1]["mcpServers"] == []
+
+
+async def test_nor_does_one_that_is_reopened_with_its_saved_filter(tmp_path):
+    async with session(tmp_path, home=gemini_home()) as editor:
+        id = await editor.new_session(_meta={"antigravity": {"disabledTools": ["run_command"]}})
+    async with session(tmp_path, home=gemini_home()) as editor:
+        await editor.resume(id)
+        assert editor.agent.requests("session/resume")[-1]["mcpServers"] == []
 
 
 async def test_the_user_can_list_and_stop_them_and_the_model_is_told(tmp_path):
