@@ -5,6 +5,7 @@ from typing import Any, Literal
 import attrs
 
 from agyproxy.acp.parts import dig
+from agyproxy.antigravity.channels.engine.thinking import InlineThinking
 from agyproxy.bus import JSON
 
 Finish = Literal["stop", "length", "blocked", "other"]
@@ -38,7 +39,7 @@ class Gemini:
     def adapt(self, request: dict[str, Any], level: str | None) -> None:
         """The engine sets the thinking level itself."""
 
-    def read(self, event: JSON) -> Piece:
+    def read(self, event: JSON, inline: InlineThinking) -> Piece:
         candidate = _first(event.get("candidates"))
         parts = dig(candidate, "content", "parts") or []
         blocked = dig(event, "promptFeedback", "blockReason")
@@ -77,17 +78,23 @@ class OpenAi:
         if level:
             request["reasoning_effort"] = level
 
-    def read(self, event: JSON) -> Piece:
+    def read(self, event: JSON, inline: InlineThinking) -> Piece:
+        """Thoughts in the text are taken out of `event`."""
         choice = _first(event.get("choices"))
         reason = str(choice.get("finish_reason") or "")
+        call, text = bool(dig(choice, "delta", "tool_calls")), dig(choice, "delta", "content") or ""
+        apart = dig(choice, "delta", "reasoning_content") or dig(choice, "delta", "reasoning") or ""
+        thought = ""
+        if isinstance(text, str):
+            thought, rest = inline.split(text, last=bool(reason or call))
+            if rest != text:
+                choice["delta"] = {**(choice.get("delta") or {}), "content": rest}
         return Piece(
             bool(dig(choice, "delta", "content")),
-            bool(dig(choice, "delta", "tool_calls")),
+            call,
             self._FINISHES.get(reason, "stop") if reason else None,
             reason,
-            str(
-                dig(choice, "delta", "reasoning_content") or dig(choice, "delta", "reasoning") or ""
-            ),
+            str(apart or thought),
         )
 
     def finish_normally(self, event: JSON) -> None:

@@ -18,6 +18,7 @@ import trio
 from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.antigravity.channels.engine.api import Api, ApiError
 from agyproxy.antigravity.channels.engine.dialects import Gemini, OpenAi
+from agyproxy.antigravity.channels.engine.thinking import InlineThinking
 from agyproxy.antigravity.failures import Failure
 from agyproxy.bus import JSON, Lines
 from agyproxy.transports.loopback import Exchange, HttpError, Server
@@ -37,6 +38,7 @@ class _Reply:
     text: bool = False
     call: bool = False
     finished: bool = False
+    inline: InlineThinking = attrs.Factory(InlineThinking)
 
 
 class Relay:
@@ -158,7 +160,7 @@ class Relay:
         """Raises `ApiError` for an event that must not reach the engine."""
         if event.get("error"):
             raise ApiError(self._api.refusal(orjson.dumps(event).decode(), None))
-        piece = self._dialect.read(event)
+        piece = self._dialect.read(event, reply.inline)
         reply.text, reply.call = reply.text or piece.text, reply.call or piece.call
         if piece.thought:
             self._think(piece.thought)
