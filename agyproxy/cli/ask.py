@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
 import signal
@@ -31,6 +32,7 @@ from agyproxy.acp.requests import (
 )
 from agyproxy.acp.settings import MODE, SessionSettings
 from agyproxy.acp.updates import AgentMessageChunk, Notice, ToolUpdate
+from agyproxy.antigravity import phrases
 from agyproxy.bus import Forward, RpcError, on, open_background
 from agyproxy.bus.frames import MAX_LINE_BYTES
 from agyproxy.cli._running import run
@@ -290,8 +292,13 @@ async def _converse(
             if not terminal.interrupt():
                 turn.cancel()
 
+    def on_log(line: str) -> None:
+        """A failure reaches the user as an error, but a sign-in link may be only in the log."""
+        if phrases.SIGN_IN in line or logging.getLogger("agyproxy").isEnabledFor(logging.DEBUG):
+            log.write(line)
+
     outcome: PromptResult | RpcError = PromptResult(stop_reason="cancelled")
-    proxy, turn = settings.proxy(stderr=log_to_stderr().write), trio.CancelScope()
+    log, proxy, turn = log_to_stderr(), settings.proxy(stderr=on_log), trio.CancelScope()
     with trio.open_signal_receiver(signal.SIGINT) as interrupts, turn:
         async with open_background() as nursery, terminal.connected(proxy):
             nursery.start_soon(on_interrupt)

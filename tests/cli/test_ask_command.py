@@ -91,6 +91,13 @@ def test_exit_status(arguments, kernel, status, message):
     assert message in errors
 
 
+def test_the_agent_s_log_is_shown_only_when_tracing(monkeypatch):
+    lines = ask("fail quota")[2].splitlines()
+    assert [line.partition(":")[0] for line in lines] == ["agyproxy", "To go on"]
+    monkeypatch.setenv("AGYPROXY_TRACE", "1")
+    assert "Traceback" in ask("--only", "errors", "fail quota")[2]
+
+
 def test_a_failure_is_json_too():
     status, output, _ = ask("--json", "--only", "", "crash")
     assert (status, json.loads(output)["error"]["data"]["kind"]) == (1, "agent_exited")
