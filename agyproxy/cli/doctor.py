@@ -177,7 +177,7 @@ def _check_harness(kernel: Program, report: Report) -> None:
 
 
 def _check_fixes(settings: Settings, proxy: Proxy, greeted: bool, report: Report) -> None:
-    loaded = [each.name for each in proxy.middleware if each.name in settings.plugins]
+    loaded = sorted(each.name for each in proxy.middleware if each.name in settings.plugins)
     active = {each.name for each in proxy.active}
     off = [name for name, plugin in settings.plugins.items() if not settings.enabled(plugin)]
     groups = {"loaded": loaded}

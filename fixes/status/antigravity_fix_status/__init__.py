@@ -48,13 +48,17 @@ class Status(SlashCommands):
         settings = self.settings_shown(session)
         channel = next(name for name, is_it in _CHANNELS.items() if is_it(agent))
         level = settings.value("thought_level")
+        active = self.active_middleware
+        # What another one needs is a part of that one, and no fix that a user could name.
+        parts = {stage for each in active for stage in each.needs}
+        fixes = sorted(each.name for each in active if type(each) not in parts)
         rows = {
             "Model": f"{settings.model or 'unknown'}{f', thinking {level}' if level else ''}",
             "Mode": settings.mode or "unknown",
             "Context": session.state(_Context).describe(),
             "Channel": f"{channel}, on another machine" if self.view.launch.remote else channel,
             "Versions": f"agyproxy {__version__}, {agent.name} {agent.version}",
-            "Active fixes": ", ".join(sorted(each.name for each in self.active_middleware)),
+            "Active fixes": ", ".join(fixes),
             "Session": f"`{session.id}`",
         }
         return "\n".join(f"- **{label}:** {value}" for label, value in rows.items())

@@ -22,7 +22,8 @@ async def test_it_shows_what_the_editor_chose_and_calls_no_model():
         assert (rows["Mode"], rows["Channel"]) == ("plan", "kernel")
         assert rows["Context"] == "not reported yet"
         assert rows["Versions"] == f"agyproxy {__version__}, antigravity-acp 1.2.1"
-        assert {"models", "modes", "status"} <= set(rows["Active fixes"].split(", "))
+        # As in `agyproxy doctor`: the names that a user can turn off, and not their parts.
+        assert rows["Active fixes"] == "models, modes, recovery, status"
         assert "/status" not in (await editor.prompt("history")).text
 
 
