@@ -59,6 +59,13 @@ def test_list_through_the_installed_command():
     assert "Say hello." in sessions("list").output
 
 
+def test_a_listing_leaves_no_file():
+    install("chat")
+    before = set(conversations_dir().iterdir())
+    assert "Say hello." in sessions("list").output
+    assert set(conversations_dir().iterdir()) == before
+
+
 def test_no_folder_yet():
     assert "no sessions" in sessions("list").output
     assert sessions("repair").output == "Nothing needs repair.\n"
