@@ -12,7 +12,7 @@ import trio
 from agyproxy.testing import AGYPROXY, spawned
 from tests.engine.model import run_command, write_file
 from tests.engine_channel.rig import KEY, variables
-from tests.engine_channel.test_engine_turns import process_in, server
+from tests.engine_channel.test_engine_turns import ended, process_in, server
 
 #: To try an installed wheel, set this to its `agyproxy` program.
 PROGRAM = [installed] if (installed := os.environ.get("AGYPROXY_INSTALLED")) else AGYPROXY
@@ -73,8 +73,8 @@ async def test_nothing_outlives_a_killed_proxy(model, work):
         family = psutil.Process(editor.process.pid).children(recursive=True)
         assert await process_in(work / "pid") in family
         editor.process.kill()
-    _, alive = await trio.to_thread.run_sync(psutil.wait_procs, family, 5)
-    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    for each in family:
+        await ended(each)
 
 
 async def test_a_served_channel_is_used_through_connect(model, work):
@@ -84,7 +84,12 @@ async def test_a_served_channel_is_used_through_connect(model, work):
     serve = [*PROGRAM, "serve", "--port", "0"]
     served = await trio.lowlevel.open_process(serve, env=token | variables(model), **pipes)
     try:
-        url = re.search(r"ws://\S+", (await served.stdout.receive_some()).decode())[0]
+        said = b""
+        while not (found := re.search(rb"(ws://\S+)\s", said)):
+            data = await served.stdout.receive_some()
+            assert data, said
+            said += data
+        url = found[1].decode()
         async with spawned(*PROGRAM, "connect", url, cwd=work, env=token) as editor:
             assert (await editor.prompt("Go")).text == "Done."
     finally:

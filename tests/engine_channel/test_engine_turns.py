@@ -1,6 +1,7 @@
 """Turns: what the editor sees, steering, stopping and background commands."""
 
 import base64
+import contextlib
 import json
 
 import psutil
@@ -102,18 +103,26 @@ async def test_a_message_steers_the_turn(connect, model):
 
 async def test_output_is_shown_while_the_command_runs(connect, model, work):
     wait = "echo early; until [ -e go ]; do sleep 0.05; done; echo late"
-    model.script(run_command(wait, work, wait_ms=10_000), "Done.")
+    model.script(run_command(wait, work, wait_ms=10_000))
+    model.always("Done.")
     async with connect() as editor:
         reply = editor.prompt("Go")
         await editor.until(lambda: "early\\n" in json.dumps(reply.updates))
         (work / "go").touch()
         await reply
-    assert reply.tool_calls[0]["rawOutput"]["combinedOutput"] == "early\nlate\n"
+        await editor.until(call_ended(editor))
+    assert editor.seen().tool_calls[0]["rawOutput"]["combinedOutput"] == "early\nlate\n"
 
 
 def server(work, name="pid", **more):
     line = f"echo $$ > {name}; exec sleep 600"
     return Call("run_command", CommandLine=line, Cwd=str(work), **{"WaitMsBeforeAsync": 300} | more)
+
+
+def detached(name):
+    """A line that starts a server in a session of its own, and ends once that runs."""
+    start = f"setsid nohup sh -c 'echo $$ > {name}; exec sleep 600' >&- 2>&-"
+    return f"{start} & until [ -s {name} ]; do sleep 0.02; done"
 
 
 async def process_in(file):
@@ -123,7 +132,9 @@ async def process_in(file):
 
 
 async def ended(process):
-    await trio.to_thread.run_sync(process.wait, 5)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
+            await trio.sleep(0.02)
 
 
 @pytest.mark.parametrize("daemon", [True, False])
@@ -184,19 +195,19 @@ async def test_a_background_command_is_shown_when_it_finishes(connect, model, wo
 
 
 async def test_the_model_can_stop_a_command_and_the_rest_end_with_the_session(connect, model, work):
-    detached = run_command(
-        "setsid nohup sh -c 'echo $$ > far; exec sleep 600' >&- 2>&- & sleep 0.2", work
-    )
-    model.script(server(work), server(work, "second"), detached)
-    model.script(Call("manage_task", Action="kill", TaskId="any/task-2"))
+    model.script(server(work), server(work, "second"), run_command(detached("far"), work))
+    model.script(Reply(stall := Stall(), Call("manage_task", Action="kill", TaskId="any/task-2")))
     model.always("Done.")
     async with connect() as editor:
-        await editor.prompt("Go")
-        rest = [await process_in(work / name) for name in ("second", "far")]
-        assert not psutil.pid_exists(int((work / "pid").read_text()))
+        reply = editor.prompt("Go")
+        first, *rest = [await process_in(work / name) for name in ("pid", "second", "far")]
+        stall.release()
+        await reply
+        await ended(first)
         assert all(each.is_running() for each in rest)
         await editor.close_session()
-        assert not any(each.is_running() for each in rest)
+        for each in rest:
+            await ended(each)
 
 
 @pytest.mark.parametrize("during", ["a reply", "a command", "a dialog"])
