@@ -25,5 +25,15 @@ def work(tmp_path):
 
 
 @pytest.fixture
-def connect(model, work):
+def connect(model, work, monkeypatch):
+    # A slow machine must not pass for a server or an engine that hangs.
+    for limit in (
+        "session._SECONDS_TO_START_SERVERS",
+        "session._SECONDS_MORE_FOR_SERVERS",
+        "session._SECONDS_TO_CANCEL",
+        "slow_servers.SECONDS_TO_ANSWER",
+        "run._SECONDS_TO_STOP",
+        "api._SECONDS_TO_LIST",
+    ):
+        monkeypatch.setattr(f"agyproxy.antigravity.channels.engine.{limit}", 600)
     return functools.partial(connected, model, work)

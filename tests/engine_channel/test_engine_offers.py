@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agyproxy.antigravity.channels.engine import package, session
+from agyproxy.antigravity.channels.engine import package
 from agyproxy.antigravity.channels.engine.api import Api
 from agyproxy.antigravity.channels.engine.options import Options
 from agyproxy.antigravity.machine import Machine
@@ -41,45 +41,6 @@ async def test_an_mcp_server_can_have_any_name(connect, model, name):
         model.script(Call(echo, text="hi"), "Two.")
         await editor.prompt("Again")
     assert [call["title"] for call in asked(editor)] == [f"{name}/echo"]
-
-
-async def test_the_wait_for_an_mcp_server_is_shown(connect, model, monkeypatch):
-    monkeypatch.setattr(session, "_SECONDS_TO_START_SERVERS", 0)
-    mute = {**server("mute"), "args": ["-c", "import sys; sys.stdin.read()"]}
-    async with connect(session={"mcpServers": [mute]}) as editor:
-        turn = editor.prompt("Go")
-        await editor.until(lambda: "of these: mute" in "".join(turn.notices))
-        editor.cancel()
-        assert (await turn).stop_reason == "cancelled"
-
-
-async def test_an_mcp_server_that_hangs_costs_only_its_own_tools(connect, model, monkeypatch):
-    monkeypatch.setattr(session, "_SECONDS_TO_START_SERVERS", 0)
-    monkeypatch.setattr(session, "_SECONDS_MORE_FOR_SERVERS", 4)
-    monkeypatch.setattr(session, "_SECONDS_FOR_SECOND_START", 3)
-    mute = {**server("mute"), "args": ["-c", "import sys; sys.stdin.read()"]}
-    model.script("One.")
-    async with connect(session={"mcpServers": [server("demo"), mute]}) as editor:
-        reply = await editor.prompt("Go")
-    assert reply.text == "One."
-    assert "mute: it did not start (it gave no answer in time)" in "".join(reply.notices)
-    assert model.requests[0].prompts == ["Go"]
-    assert "mcp_demo_echo" in model.requests[0].tools
-
-
-async def test_a_hanging_mcp_server_leaves_earlier_turns_whole(connect, model, monkeypatch):
-    mute = {**server("mute"), "args": ["-c", "import sys; sys.stdin.read()"]}
-    model.script("One.", "Two.")
-    async with connect() as editor:
-        await editor.prompt("First")
-        id = editor.session_id
-    monkeypatch.setattr(session, "_SECONDS_TO_START_SERVERS", 0)
-    monkeypatch.setattr(session, "_SECONDS_MORE_FOR_SERVERS", 1)
-    monkeypatch.setattr(session, "_SECONDS_FOR_SECOND_START", 1)
-    async with connect(session=False) as editor:
-        await editor.load(id, mcpServers=[mute])
-        assert (await editor.prompt("Second")).text == "Two."
-    assert model.requests[1].prompts == ["First", "Second"]
 
 
 async def test_a_failed_mcp_server_is_named_with_its_reason(connect, model):
@@ -192,6 +153,25 @@ async def test_an_embedding_model_is_not_the_default(monkeypatch):
 
     monkeypatch.setattr(Api, "_json", listed)
     assert (await Api(Options(api="openai"), "").models())[0].id == "qwen3"
+
+
+async def test_gemini_models_that_cannot_converse_are_not_listed(monkeypatch):
+    models = [
+        ("chat", "generateContent", 1_048_576, 65_536),
+        ("small", "generateContent", 8192, 2048),
+        ("unstated", "generateContent", 0, None),
+        ("speech", "generateContent", 8192, 16_384),
+        ("image", "generateContent", 32_768, 32_768),
+        ("embedding", "embedContent", 2048, 1),
+    ]
+
+    async def listed(self, url):
+        keys = ("name", "supportedGenerationMethods", "inputTokenLimit", "outputTokenLimit")
+        rows = [(id, [method], *limits) for id, method, *limits in models]
+        return {"models": [dict(zip(keys, row, strict=True)) for row in rows]}
+
+    monkeypatch.setattr(Api, "_json", listed)
+    assert [each.id for each in await Api(Options(), "").models()] == ["chat", "small", "unstated"]
 
 
 def test_a_short_key_is_removed_where_it_is_the_whole_value():

@@ -168,7 +168,7 @@ class Api:
                 LEVELS if each.get("thinking") else (),
             )
             for each in _entries(dig(listed, "models"), "name")
-            if "generateContent" in (each.get("supportedGenerationMethods") or ())
+            if _can_converse(each)
         ]
 
     async def _openai_models(self) -> list[Model]:
@@ -212,6 +212,15 @@ class Api:
             except ValueError:
                 words = "The server's list of models is not JSON. Check base_url under [engine]"
                 raise ApiError(Failure(ErrorKind.MODEL, words)) from None
+
+
+def _can_converse(model: JSON) -> bool:
+    """Gemini's list doesn't say what a model puts out. But in a conversation each reply must fit
+    in the next request, and the limits of the speech models and most image models rule that out.
+    """
+    takes, gives = _size(model.get("inputTokenLimit")), _size(model.get("outputTokenLimit"))
+    generates = "generateContent" in (model.get("supportedGenerationMethods") or ())
+    return generates and not 0 < takes <= gives
 
 
 def _entries(listed: object, key: str) -> list[JSON]:

@@ -63,7 +63,7 @@ _QUESTION = {
 OWN_TOOLS = {
     "view_file": _tool(
         "view_file",
-        "Read up to 800 lines of a text file, or look at an image or a PDF.",
+        "Read up to 800 lines of a text file, or take in an image, PDF, sound or video.",
         1,
         AbsolutePath="string",
         StartLine="integer: From 1",
@@ -113,8 +113,6 @@ class Plan:
     model: Model
     level: str | None
     mcp_servers: Sequence[JSON]
-    #: Whether files are read through the editor.
-    buffers: bool
     #: MCP tools that the engine can't name to the model, as (server, tool).
     unfit_tools: frozenset[tuple[str, str]] = frozenset()
     #: Seconds for an MCP server to start. The engine holds each of its calls to them too.
@@ -143,8 +141,7 @@ def built_in_tools(model: Model, options: Options) -> list[str]:
 
 def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> JSON:
     record, light = gate.record, plan.model.context < _SMALL_CONTEXT
-    switches = _switches(plan.model, options) | ({} if plan.buffers else {"view_file": "viewFile"})
-    own = [name for name in OWN_TOOLS if name not in switches]
+    switches = _switches(plan.model, options)
     tools: dict[str, Any] = {
         switch: {"enabled": gate.offers(name)} for name, switch in switches.items()
     }
@@ -167,12 +164,11 @@ def configuration(plan: Plan, gate: Gate, options: Options, relay_url: str) -> J
         "models": [_model(plan, options, relay_url)],
         "agentBehavior": "AGENT_BEHAVIOR_INTERACTIVE",
         "harnessSideTools": tools,
-        "tools": [OWN_TOOLS[name] for name in own if gate.offers(name)],
+        "tools": [tool for name, tool in OWN_TOOLS.items() if gate.offers(name)],
         # A hook can be shown the arguments of another call; a policy gets the true ones.
         "policyConfig": {"rules": [ask | {"decision": "POLICY_DECISION_ASK_USER"}]},
         "mcpServers": [
-            {**_mcp_server(each, record.cap, plan.unfit_tools), **limit}
-            for each in plan.mcp_servers
+            {**mcp_server(each, record.cap, plan.unfit_tools), **limit} for each in plan.mcp_servers
         ],
         "mcpMaxOutputBytes": _MCP_OUTPUT_BYTES,
         "compactionConfig": {"tokenThreshold": plan.compact_at},
@@ -210,7 +206,7 @@ def _model(plan: Plan, options: Options, relay_url: str) -> JSON:
 def is_usable(server: JSON) -> bool:
     """Whether the engine takes this entry of `mcpServers`. One that it doesn't would end it."""
     try:
-        _mcp_server(server, None, frozenset())
+        mcp_server(server)
     except (KeyError, TypeError):
         return False
     return server.get("type") in (None, "stdio", "http")
@@ -225,7 +221,9 @@ def engine_name(server: JSON) -> str:
     return f"{plain[: _LONGEST_SERVER_NAME - 5]}_{zlib.crc32(ascii(name).encode()) & 0xFFFF:04x}"
 
 
-def _mcp_server(server: JSON, cap: Sequence[str] | None, unfit: frozenset[tuple[str, str]]) -> JSON:
+def mcp_server(
+    server: JSON, cap: Sequence[str] | None = None, unfit: frozenset[tuple[str, str]] = frozenset()
+) -> JSON:
     def pairs(key: str) -> dict[str, str]:
         return {str(each["name"]): str(each["value"]) for each in server.get(key) or ()}
 

@@ -19,6 +19,7 @@ from agyproxy.antigravity.channels.engine.config import Plan, engine_name, is_us
 from agyproxy.antigravity.channels.engine.permissions import Gate
 from agyproxy.antigravity.channels.engine.relay import EMPTY
 from agyproxy.antigravity.channels.engine.run import Run, Turn
+from agyproxy.antigravity.channels.engine.slow_servers import SECONDS_TO_ANSWER, SlowServers
 from agyproxy.antigravity.channels.engine.store import Journal, Record
 from agyproxy.antigravity.channels.engine.tools import Editor
 from agyproxy.antigravity.channels.own_agent.prompts import read_block
@@ -42,9 +43,9 @@ COMMANDS = (
 
 #: Editors give up on a cancel after two seconds.
 _SECONDS_TO_CANCEL = 1.5
-_SECONDS_TO_START_SERVERS = 15
-_SECONDS_MORE_FOR_SERVERS = 30
-_SECONDS_FOR_SECOND_START = 20
+_SECONDS_TO_START_SERVERS = 10
+_SECONDS_MORE_FOR_SERVERS = 60
+_SECONDS_FOR_LAST_START = 20
 _LONGEST_REASON = 300
 _STALLED = Failure(ErrorKind.MCP, "an MCP server did not start in time")
 _PLAN_ON = "Plan mode is on. Nothing can be written or run. Read what you need, and give a plan."
@@ -69,6 +70,8 @@ class Session:
         if record.cap is not None:
             capped = {each.partition("/")[0] for each in record.cap}
             self._mcp_servers = [each for each in self._mcp_servers if each.get("name") in capped]
+        self._slow = self._no_slow_servers()
+        self._left_out: list[JSON] = []
         self._unfit_tools = frozenset[tuple[str, str]]()
         self._run: Run | None = None
         self._starting = trio.StrictFIFOLock()
@@ -104,15 +107,21 @@ class Session:
 
     async def close(self) -> None:
         self.cancel()
+        self._slow.close()
+        self._slow = self._no_slow_servers()
         async with self._starting:
             await self._end_run()
         self._journal.write()
 
+    def _no_slow_servers(self) -> SlowServers:
+        return SlowServers(self._host.engines.launch, self._host.start_soon, self._tell)
+
     async def _turn(self, request: Prompt) -> PromptResult:
-        parts, stalled = _parts(request), False
+        parts, limit = _parts(request), None
         for tries in itertools.count():
             async with self._starting:
-                run = await self._ready(self._plan(_SECONDS_FOR_SECOND_START if stalled else None))
+                await self._slow.wait()
+                run, tried = await self._ready(self._plan(limit)), self._slow.tried
                 if not tries:
                     self._note(request)
                 turn = run.send([*parts, *self._mode_note()])
@@ -123,6 +132,9 @@ class Session:
             if run.relay.answered or not (self._drop_failed_server(run, turn.failure) or mended):
                 break
             await self._forget(run, turn)
+            limit = _SECONDS_FOR_LAST_START if stalled and tried else None
+            if stalled:
+                self._slow.try_each(run.plan.mcp_servers)
         if turn.stopped:
             return PromptResult(stop_reason="cancelled")
         if turn.failure:
@@ -137,7 +149,8 @@ class Session:
     async def _wait_for(self, run: Run, turn: Turn) -> None:
         """The engine waits without end for an MCP server to start, and doesn't say for which.
 
-        With a time limit it does say, but would cut long calls short. So only a second try has one.
+        So the servers are then tried one by one, and those that answer get a longer wait. With a
+        time limit the engine does say, but cuts long calls short, so only the last try has one.
         """
         unlimited = run.plan.mcp_servers and not run.plan.server_seconds
         if unlimited and turn.prompts == 1 and not run.relay.asked:
@@ -146,8 +159,10 @@ class Session:
             if not (turn.over.is_set() or run.relay.asked):
                 names = ", ".join(run.plan.server_names.values())
                 text = f"Still waiting for an MCP server to start, of these: {names}."
-                self._tell(f"{text} If it doesn't, the turn will go on without it.", "warning")
-                with trio.move_on_after(_SECONDS_MORE_FOR_SERVERS):
+                more = _SECONDS_MORE_FOR_SERVERS if self._slow.tried else 0
+                most = more + (_SECONDS_FOR_LAST_START if self._slow.tried else SECONDS_TO_ANSWER)
+                self._tell(f"{text} In {most} s the turn will go on without it.", "warning")
+                with trio.move_on_after(more):
                     await turn.over.wait()
             if not (turn.over.is_set() or run.relay.asked):
                 turn.failure = _STALLED
@@ -159,9 +174,11 @@ class Session:
             self._drop_server(server, "its entry is incomplete, or neither stdio nor HTTP")
         model = self._host.model(self.record.model)
         level = self.record.level if self.record.level in model.levels else None
-        buffers = self._host.greeting.supports("fs", "readTextFile")
-        servers = tuple(self._mcp_servers)
-        return Plan(model, level, servers, buffers, self._unfit_tools, server_seconds)
+        # Adding a server takes a new engine, which would end the background commands.
+        if not (self._background() or (self._run and self._run.turn)):
+            self._left_out = list(self._slow.silent)
+        servers = tuple(each for each in self._mcp_servers if each not in self._left_out)
+        return Plan(model, level, servers, self._unfit_tools, server_seconds)
 
     async def _ready(self, plan: Plan) -> Run:
         """An engine that can take a prompt. A change of plan waits for the end of the turn."""

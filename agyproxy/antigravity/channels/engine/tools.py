@@ -20,7 +20,6 @@ from agyproxy.bus import JSON, RpcError
 #: The member of a step that shows which built-in tool it is for.
 _ACTIONS = {
     "runCommand": "run_command",
-    "viewFile": "view_file",
     "listDirectory": "list_directory",
     "findFile": "find_file",
     "searchDirectory": "search_directory",
