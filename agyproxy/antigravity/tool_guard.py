@@ -22,14 +22,8 @@ from agyproxy.acp.turns import Turn
 from agyproxy.acp.updates import ToolCall, ToolUpdate
 from agyproxy.acp.view import Session
 from agyproxy.antigravity.identity import is_antigravity, is_kernel, kernel_version
-from agyproxy.antigravity.tool_asking import (
-    ImpliedApprovals,
-    KeepAsking,
-    Rule,
-    guards_of,
-    is_guarded,
-    runs_unasked,
-)
+from agyproxy.antigravity.tool_approvals import ImpliedApprovals
+from agyproxy.antigravity.tool_asking import KeepAsking, runs_unasked
 from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
 from agyproxy.antigravity.tool_identity import (
     BUILT_IN,
@@ -39,6 +33,7 @@ from agyproxy.antigravity.tool_identity import (
     mcp_tools,
     starts_unchecked_subagent,
 )
+from agyproxy.antigravity.tool_rules import Rule, guards_of, is_guarded
 from agyproxy.bus import Forward, on
 
 __all__ = [

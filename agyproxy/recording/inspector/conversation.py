@@ -6,8 +6,9 @@ import attrs
 
 from agyproxy.acp.parts import dig
 from agyproxy.recording.inspector.marks import as_text
+from agyproxy.recording.inspector.messages import PROMPT, Message
 from agyproxy.recording.inspector.tools import PERMISSION, call_in
-from agyproxy.recording.inspector.trace import PROMPT, Message, TracedRun
+from agyproxy.recording.inspector.trace import TracedRun
 
 _UNKNOWN = object()
 _TEXT_KINDS = {

@@ -6,8 +6,9 @@ from typing import Any
 from agyproxy.acp.parts import dig
 from agyproxy.recording.inspector.conversation import Item, Session, Turn, sessions_of
 from agyproxy.recording.inspector.marks import Piece, as_text, changed_members, marked, text_of
+from agyproxy.recording.inspector.messages import PROMPT, Message, Step, decode
 from agyproxy.recording.inspector.tools import answered_by, describe_call, listed, members
-from agyproxy.recording.inspector.trace import PROMPT, Message, Step, TracedRun, decode
+from agyproxy.recording.inspector.trace import TracedRun
 
 Entry = dict[str, Any]
 

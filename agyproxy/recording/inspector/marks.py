@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agyproxy.acp.parts import dig
 from agyproxy.recording.file import Event
 from agyproxy.recording.inspector.diff import compare
-from agyproxy.recording.inspector.trace import Message, Step, decode
+from agyproxy.recording.inspector.messages import Message, Step, decode
 
 #: A comparison takes quadratic time, so a stretch of edited chunks is cut near this size.
 _STRETCH = 2000

@@ -8,7 +8,7 @@ from agyproxy.acp.parts import dig
 from agyproxy.recording.file import Event
 from agyproxy.recording.inspector.diff import aligned
 from agyproxy.recording.inspector.marks import as_text, block_text
-from agyproxy.recording.inspector.trace import Message
+from agyproxy.recording.inspector.messages import Message
 
 PERMISSION = "session/request_permission"
 _CONTEXT_LINES = 3

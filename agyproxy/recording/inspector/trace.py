@@ -4,74 +4,18 @@ import collections
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from agyproxy.acp.parts import dig
-from agyproxy.bus.frames import Frame, parser_for
+from agyproxy.bus.frames import Frame
 from agyproxy.recording.differences import session_of
 from agyproxy.recording.file import Event
+from agyproxy.recording.inspector.messages import PROMPT, Message, Step, decode, encode
 from agyproxy.recording.inspector.timings import OpenCalls, Timings
 
 OTHER_PEER = {"editor": "agent", "agent": "editor"}
-PROMPT = "session/prompt"
-
-
-class Step(NamedTuple):
-    by: str
-    #: `made`, `changed`, `held`, `dropped`, `answered` or `consumed`.
-    verb: str
-    before: bytes = b""
-    after: tuple[bytes, ...] = ()
-
-
-@attrs.define(eq=False, repr=False, weakref_slot=False)
-class Message:
-    """A message, or an event such as a crash. Frames stay encoded, at a tenth of the memory."""
-
-    index: int
-    time: float
-    #: A peer, or the middleware that made it.
-    sender: str
-    #: Empty for an event.
-    toward: str
-    label: str
-    frame: bytes
-    id: str = ""
-    session: str | None = None
-    steps: tuple[Step, ...] = ()
-    #: Who gave this chunk a message id, and the id. Every chunk gets one, so it is no step.
-    named: tuple[str, str] | None = None
-    #: What the peer was sent of it.
-    sent: tuple[bytes, ...] = ()
-    #: Its place in the order in which messages left the chain or ended in it.
-    order: int = 0
-    #: The editor's prompt in whose turn it belongs.
-    turn: "Message | None" = None
-    #: Of an answer, its request. Of a request, the answer that its sender got.
-    request: "Message | None" = None
-    answer: "Message | None" = None
-
-    @property
-    def made(self) -> bool:
-        return bool(self.steps) and self.steps[0].verb == "made"
-
-    def first(self) -> Event:
-        return decode(self.frame)
-
-    def last(self) -> list[Event]:
-        """As it was sent, or else as it began."""
-        return [decode(each) for each in self.sent or (self.frame,)]
-
-
-def decode(frame: bytes) -> Event:
-    return dict(parser_for(frame)(frame).body)
-
-
-def _encode(frame: Event) -> bytes:
-    # A copy, since orjson's result keeps a buffer of a kilobyte or more.
-    return bytes(memoryview(Frame.of(frame).line))
 
 
 def trace(events: Iterable[Event], timings: Timings) -> list["TracedRun"]:
@@ -207,8 +151,8 @@ class TracedRun:
         if id := _only_added_id(before, after):
             message.named = sys.intern(name), sys.intern(id)
         elif len(after) != 1 or _key(after[0]) != _key(before):
-            old = _shared(_encode(before), message)
-            message.steps += (Step(name, verb, old, tuple(map(_encode, after))),)
+            old = _shared(encode(before), message)
+            message.steps += (Step(name, verb, old, tuple(map(encode, after))),)
         if verb == "dropped":
             self._taken[_taken_as(name, before)].setdefault(_key(before), []).append(message)
         else:
@@ -262,7 +206,7 @@ class TracedRun:
 
     def _sent(self, event: Event, frame: Event, peer: str) -> Message:
         message = self._find(event, frame, peer)
-        message.sent += (_shared(_encode(frame), message),)
+        message.sent += (_shared(encode(frame), message),)
         turns = self._turns[message.session]
         if "method" in frame:
             if "id" in frame:
@@ -330,7 +274,7 @@ class TracedRun:
 
     def _append(self, event: Event, sender: str, toward: str, label: str, frame: Event) -> Message:
         sender, label = sys.intern(sender), sys.intern(label)
-        message = Message(len(self.messages), event["t"], sender, toward, label, _encode(frame))
+        message = Message(len(self.messages), event["t"], sender, toward, label, encode(frame))
         message.order = self._order
         self.messages.append(message)
         return message
