@@ -1,5 +1,7 @@
 """Middleware for Agent Client Protocol agents, on Trio."""
 
+from typing import TYPE_CHECKING
+
 from agyproxy._importing import collecting_only_young
 
 with collecting_only_young():
@@ -96,6 +98,19 @@ with collecting_only_young():
     from agyproxy.errors import UserError
     from agyproxy.transports.launch import Launch
 
+if TYPE_CHECKING:
+    from agyproxy.acp.elicitation import Elicit, ElicitResult
+else:
+
+    def __getattr__(name: str) -> object:
+        """Few turns need these classes, and making them would slow every start."""
+        if name not in ("Elicit", "ElicitResult"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from agyproxy.acp import elicitation
+
+        return getattr(elicitation, name)
+
+
 __all__ = [
     "AGENT",
     "AUTH_REQUIRED",
@@ -120,6 +135,8 @@ __all__ = [
     "CurrentModeUpdate",
     "DeleteSession",
     "Done",
+    "Elicit",
+    "ElicitResult",
     "ErrorKind",
     "Exit",
     "Forward",

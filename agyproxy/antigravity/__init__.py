@@ -22,6 +22,11 @@ from agyproxy.antigravity.identity import (
     is_stream_json,
     kernel_version,
 )
+from agyproxy.antigravity.system_prompt import (
+    appended_prompt,
+    takes_appended_prompt,
+    with_appended_prompt,
+)
 from agyproxy.antigravity.versions import version_key
 
 __all__ = [
@@ -36,6 +41,7 @@ __all__ = [
     "KernelReader",
     "KernelText",
     "Retrying",
+    "appended_prompt",
     "conversations_dir",
     "gemini_home",
     "is_antigravity",
@@ -45,5 +51,7 @@ __all__ = [
     "is_stream_json",
     "kernel_version",
     "phrases",
+    "takes_appended_prompt",
     "version_key",
+    "with_appended_prompt",
 ]

@@ -11,9 +11,9 @@ import trio
 
 from agyproxy._version import __version__
 from agyproxy.acp.editor_end import EditorEnd
+from agyproxy.acp.elicitation import Elicit
 from agyproxy.acp.error_kinds import ErrorKind
 from agyproxy.acp.middleware import Middleware, Place
-from agyproxy.acp.parts import dig
 from agyproxy.acp.requests import (
     AUTH_REQUIRED,
     EDITOR,
@@ -27,7 +27,7 @@ from agyproxy.acp.requests import (
 from agyproxy.antigravity import channels, hardware, install, releases
 from agyproxy.antigravity.find import Kind
 from agyproxy.antigravity.machine import Machine
-from agyproxy.bus import JSON, Forward, Request, RpcError, UntypedRequest, on
+from agyproxy.bus import JSON, Forward, Request, RpcError, on
 from agyproxy.errors import UserError
 
 METHOD = "agyproxy-install"
@@ -134,16 +134,9 @@ class FirstStart(Middleware):
         if not self.view.editor.supports("elicitation", "form"):
             raise self._not_installed()
         accept = {"type": "boolean", "title": "I accept Google's terms", "default": False}
-        form = {
-            "mode": "form",
-            "requestId": request.envelope.get("id"),
-            "message": f"{releases.terms_of('Antigravity')}\nThe download takes a few hundred MB.",
-            "requestedSchema": {"type": "object", "properties": {"accept": accept}},
-        }
-        answer = await self.request(
-            UntypedRequest(method="elicitation/create", toward=EDITOR, params=form)
-        )
-        if dig(answer, "action") != "accept" or dig(answer, "content", "accept") is not True:
+        message = f"{releases.terms_of('Antigravity')}\nThe download takes a few hundred MB."
+        form = Elicit.form(message, {"accept": accept}, request_id=request.envelope.get("id"))
+        if (await self.request(form)).answer("accept") is not True:
             message = "Nothing was installed, since Google's terms were not accepted."
             raise RpcError(message, data={"kind": ErrorKind.SIGN_IN})
         try:

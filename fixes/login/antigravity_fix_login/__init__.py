@@ -27,8 +27,6 @@ from agyproxy import (
     PromptResult,
     RpcError,
     UntypedNotification,
-    UntypedRequest,
-    dig,
     on,
     option,
 )
@@ -168,9 +166,9 @@ class Login(Middleware):
         # Only a session that was open before is one in which the editor can show anything.
         session = self.session(getattr(request, "session_id", None) or "")
         with showing:
-            scope = {"sessionId": session.id} if session.opened_by else {}
+            scope = {"session_id": session.id} if session.opened_by else {}
             if not scope and "id" in request.envelope:
-                scope = {"requestId": request.envelope["id"]}
+                scope = {"request_id": request.envelope["id"]}
             if scope and self.view.editor.supports("elicitation", "url"):
                 with contextlib.suppress(RpcError):
                     return await self._elicit(link, scope, sign_in)
@@ -184,18 +182,19 @@ class Login(Middleware):
         return None
 
     async def _elicit(self, link: str, scope: JSON, sign_in: _SignIn) -> None:
-        id = {"elicitationId": f"agyproxy-login-{next(self._numbers)}"}
+        from agyproxy import Elicit
+
+        id = f"agyproxy-login-{next(self._numbers)}"
         message = "Sign in to Google Antigravity."
         if self._desktop is not None and browser.is_remote(self._desktop):
             message += f" This needs a browser on the agent's machine. Otherwise: {_ELSEWHERE}"
-        params = {"mode": "url", "url": link, "message": message, **id, **scope}
-        answer = await self.request(
-            UntypedRequest(method="elicitation/create", toward=EDITOR, params=params)
-        )
-        if dig(answer, "action") != "accept":
+        dialog = Elicit(mode="url", message=message, url=link, elicitation_id=id, **scope)
+        if not (await self.request(dialog)).accepted:
             sign_in.give_up("The sign-in was declined.")
         elif sign_in in self._sign_ins:
-            complete = UntypedNotification(method="elicitation/complete", toward=EDITOR, params=id)
+            complete = UntypedNotification(
+                method="elicitation/complete", toward=EDITOR, params={"elicitationId": id}
+            )
             sign_in.cleanup.callback(self.send, complete)
 
 

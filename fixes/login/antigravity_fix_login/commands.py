@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import click
@@ -16,12 +15,13 @@ from agyproxy import (
     AUTH_REQUIRED,
     JSON,
     Authenticate,
+    Elicit,
+    ElicitResult,
     Forward,
     Logout,
     NewSession,
     Proxy,
     RpcError,
-    UntypedRequest,
     UserError,
     on,
 )
@@ -50,10 +50,9 @@ class _Terminal(Client):
         self.saw_link = False
 
     @on
-    async def elicit(self, request: UntypedRequest, forward: Forward[UntypedRequest, Any]) -> Any:
-        if request.method != "elicitation/create":
+    async def elicit(self, request: Elicit, forward: Forward[Elicit, ElicitResult]) -> ElicitResult:
+        if not (link := request.url):
             return await forward(request)
-        link = request.params["url"]
         click.echo(f"Open this link to sign in:\n\n{link}\n")
         if self._open_browser:
             self.start_soon(browser.open_link, link, os.environ)
@@ -63,7 +62,7 @@ class _Terminal(Client):
         if not self.saw_link:
             self.start_soon(self._take_pastes)
         self.saw_link = True
-        return {"action": "accept"}
+        return ElicitResult(action="accept")
 
     async def _take_pastes(self) -> None:
         lines, data = Lines(), None

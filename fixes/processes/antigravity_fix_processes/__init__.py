@@ -3,7 +3,6 @@
 import os
 import secrets
 
-import attrs
 import trio
 
 from agyproxy import (
@@ -29,7 +28,12 @@ from agyproxy import (
     on,
     slash_command,
 )
-from agyproxy.antigravity import KernelFix
+from agyproxy.antigravity import (
+    KernelFix,
+    appended_prompt,
+    takes_appended_prompt,
+    with_appended_prompt,
+)
 from agyproxy.antigravity.tool_filter import SavedFilters, ToolFilter
 from agyproxy.antigravity.tool_guard import runs_unasked
 from agyproxy.tools import ToolServer
@@ -76,8 +80,9 @@ class Processes(KernelFix, ToolServer, SlashCommands):
         if not self.offers_tools(request):
             return await forward(request)
         text = instructions(request.mcp_servers[-1]["name"])
-        if self.view.agent.supports("_meta", "antigravity", "systemPrompt", "append"):
-            return await forward(_appending(request, text))
+        if takes_appended_prompt(self.view.agent):
+            text = "\n\n".join(filter(None, [appended_prompt(request), text]))
+            return await forward(with_appended_prompt(request, text))
         result = await forward(request)
         owned = self.session(request.opened_id(result)).state(SessionProcesses)
         # A note stays in the conversation, so a restored session needs no second one.
@@ -260,11 +265,3 @@ async def _report(process: Process, arguments: JSON) -> str:
     with trio.move_on_after(seconds):
         await process.ended.wait()
     return f"Process {process.id} {process.state}.\n{process.read()}"
-
-
-def _appending(request: OpenSession, text: str) -> OpenSession:
-    given = dig(request.meta, "antigravity", "systemPrompt", "append")
-    joined = f"{given}\n\n{text}" if isinstance(given, str) else text
-    theirs = request.meta.get("antigravity")
-    ours = (theirs if isinstance(theirs, dict) else {}) | {"systemPrompt": {"append": joined}}
-    return attrs.evolve(request, meta={**request.meta, "antigravity": ours})

@@ -7,7 +7,6 @@ import attrs
 import trio
 
 from agyproxy import (
-    EDITOR,
     AgentMessageChunk,
     ContentBlock,
     Forward,
@@ -22,7 +21,6 @@ from agyproxy import (
     ToolCall,
     ToolCallUpdate,
     Turn,
-    UntypedRequest,
     as_note,
     on,
 )
@@ -112,11 +110,8 @@ class Questions(KernelFix):
         if not needs_chat and dialogs.subagents and await self._subagents_work(turn.session):
             return None
         if editor.supports("elicitation", "form"):
-            form = UntypedRequest(
-                method="elicitation/create", toward=EDITOR, params=question.as_form(asked)
-            )
             with contextlib.suppress(RpcError):
-                answer = question.read_form(asked, await self.request(form))
+                answer = question.read_form(asked, await self.request(question.as_form(asked)))
                 if not answer.words:
                     return _selecting(answer.choice)
                 await self._spare_commands(turn, "Your answer")

@@ -1,9 +1,12 @@
 """A question of the kernel's as a form and as text, and what the model is told of the answer."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from agyproxy import JSON, PermissionOption, RequestPermission, dig
+from agyproxy import PermissionOption, RequestPermission
 from agyproxy.antigravity import phrases
+
+if TYPE_CHECKING:
+    from agyproxy import Elicit, ElicitResult
 
 
 class Answer(NamedTuple):
@@ -15,23 +18,21 @@ def is_question(dialog: RequestPermission) -> bool:
     return dialog.tool_call.tool_call_id.startswith(phrases.QUESTION_ID)
 
 
-def as_form(question: RequestPermission) -> JSON:
-    """The params of `elicitation/create`. No field has a default, which would be a choice."""
+def as_form(question: RequestPermission) -> "Elicit":
+    """No field has a default, which would be a choice."""
+    from agyproxy import Elicit
+
     choices = [{"const": each.option_id, "title": each.name} for each in question.options]
     fields = {"choice": {"type": "string", "title": "Choose", "oneOf": choices}} if choices else {}
     fields["other"] = {"type": "string", "title": "Or answer in your own words"}
-    return {
-        "sessionId": question.session_id,
-        "toolCallId": question.tool_call.tool_call_id,
-        "mode": "form",
-        "message": _title(question),
-        "requestedSchema": {"type": "object", "properties": fields},
-    }
+    call_id = question.tool_call.tool_call_id
+    return Elicit.form(
+        _title(question), fields, session_id=question.session_id, tool_call_id=call_id
+    )
 
 
-def read_form(question: RequestPermission, result: object) -> Answer:
-    content = dig(result, "content") if dig(result, "action") == "accept" else None
-    chosen, words = dig(content, "choice"), dig(content, "other")
+def read_form(question: RequestPermission, result: "ElicitResult") -> Answer:
+    chosen, words = result.answer("choice"), result.answer("other")
     choice = next((each for each in question.options if each.option_id == chosen), None)
     return Answer(choice, words.strip() if isinstance(words, str) else "")
 

@@ -18,11 +18,17 @@ from agyproxy import (
     Prompt,
     PromptResult,
     RpcError,
-    dig,
     on,
     option,
 )
-from agyproxy.antigravity import KernelReader, is_antigravity, is_cli, phrases
+from agyproxy.antigravity import (
+    KernelReader,
+    is_antigravity,
+    is_cli,
+    phrases,
+    takes_appended_prompt,
+    with_appended_prompt,
+)
 from agyproxy.paths import config_dir
 from agyproxy.records import SessionRecords
 from antigravity_fix_system_prompt import paseo, requested
@@ -92,12 +98,12 @@ class SystemPrompt(Middleware):
         told = _distinct(
             [*saved.get("told", ()), *(known.state(_Instructions).told if known else ())]
         )
-        if self.view.agent.supports("_meta", "antigravity", "systemPrompt", "append"):
+        if takes_appended_prompt(self.view.agent):
             if is_cli(self.view.agent):
                 # It saves the text, and adds whatever it is sent to what it has.
                 texts = [text for text in texts if text not in told]
                 told = [*told, *texts]
-            request, texts = _appending(request, "\n\n".join(texts)), []
+            request, texts = with_appended_prompt(request, "\n\n".join(texts)), []
 
         result = await forward(request)
         session = self.session(request.opened_id(result))
@@ -168,15 +174,3 @@ def _takes_field(agent: InitializeResult) -> bool:
 
 def _distinct(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, texts))))
-
-
-def _appending(request: OpenSession, text: str) -> OpenSession:
-    theirs = request.meta.get("antigravity")
-    given = dig(theirs, "systemPrompt", "append")
-    if (given.strip() if isinstance(given, str) else "") == text:
-        return request
-    ours = {**theirs} if isinstance(theirs, dict) else {}
-    ours["systemPrompt"] = {"append": text}
-    if not text:
-        del ours["systemPrompt"]
-    return attrs.evolve(request, meta={**request.meta, "antigravity": ours})

@@ -5,21 +5,9 @@ from typing import Any
 
 import attrs
 
+from agyproxy.acp.elicitation import Elicit, ElicitResult
 from agyproxy.acp.parts import dig
-from agyproxy.acp.requests import EDITOR
 from agyproxy.antigravity.channels.engine.calls import Call, RefusedError
-from agyproxy.bus import JSON, Model, Request
-
-
-@attrs.frozen(kw_only=True, slots=False, eq=False, repr=False)
-class Form(Request[Model]):
-    method = "elicitation/create"
-    toward = EDITOR
-
-    session_id: str
-    mode: str
-    message: str
-    requested_schema: JSON
 
 
 @attrs.frozen
@@ -44,7 +32,7 @@ def questions_of(call: Call) -> list[Question]:
     ]
 
 
-def as_form(session_id: str, questions: Sequence[Question]) -> Form:
+def as_form(session_id: str, questions: Sequence[Question]) -> Elicit:
     """No field has a default, since nothing is chosen for the user."""
     fields: dict[str, Any] = {}
     for n, question in enumerate(questions, 1):
@@ -55,16 +43,14 @@ def as_form(session_id: str, questions: Sequence[Question]) -> Form:
         title = "Or your own answer" if question.choices else question.text
         fields[f"answer_{n}"] = {"type": "string", "title": title}
     message = questions[0].text if len(questions) == 1 else f"{len(questions)} questions"
-    schema = {"type": "object", "properties": fields}
-    return Form(session_id=session_id, mode="form", message=message, requested_schema=schema)
+    return Elicit.form(message, fields, session_id=session_id)
 
 
-def answers_in(result: Model, questions: Sequence[Question]) -> str:
-    content = result.raw.get("content") if result.raw.get("action") == "accept" else None
+def answers_in(result: ElicitResult, questions: Sequence[Question]) -> str:
     lines = []
     for n, question in enumerate(questions, 1):
-        chosen = dig(content, f"choice_{n}")
-        given = [*(chosen if isinstance(chosen, list) else [chosen]), dig(content, f"answer_{n}")]
+        chosen = result.answer(f"choice_{n}")
+        given = [*(chosen if isinstance(chosen, list) else [chosen]), result.answer(f"answer_{n}")]
         answer = "; ".join(str(each) for each in given if each) or "(not answered)"
         lines.append(f"{question.text}\n{answer}")
     return "\n\n".join(lines)
