@@ -70,7 +70,10 @@ class Processes(KernelFix, ToolServer, SlashCommands):
         tools = ToolFilter.requested(request)
         if tools is None and request.session_id:
             # The kernel keeps a session's filter, so an editor needn't send it again.
-            tools = SavedFilters(self.view).own(self.session(request.session_id))
+            session = self.session(request.session_id)
+            if (tools := SavedFilters(self.view).own(session)) is None:
+                # It can't be read, and may forbid commands. Only an earlier opening can tell.
+                return self.server_name(session) is not None
         return tools is None or tools.passes("run_command")
 
     @on

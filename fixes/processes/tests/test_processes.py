@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import sys
 
@@ -6,7 +7,7 @@ import psutil
 import pytest
 import trio
 
-from agyproxy.antigravity import gemini_home
+from agyproxy.antigravity import conversations_dir, gemini_home
 from agyproxy.antigravity.tool_guard import ToolGuard
 from agyproxy.testing import Kernel, simulate
 from antigravity_fix_processes import Processes
@@ -162,6 +163,19 @@ async def test_nor_does_one_that_is_reopened_with_its_saved_filter(tmp_path):
     async with session(tmp_path, home=gemini_home()) as editor:
         await editor.resume(id)
         assert editor.agent.requests("session/resume")[-1]["mcpServers"] == []
+
+
+@pytest.mark.parametrize(
+    ("saved", "servers"), [({"disabledTools": ["search_web"]}, 1), ({"only": ["view_file"]}, 0)]
+)
+async def test_a_saved_filter_that_cannot_be_read_counts_as_forbidding(tmp_path, saved, servers):
+    async with session(tmp_path, home=gemini_home()) as editor:
+        id = editor.session_id
+    meta = {"cwd": str(tmp_path), "tool_filter": saved}
+    (conversations_dir() / f"{id}.meta").write_text(json.dumps(meta))
+    async with session(tmp_path, home=gemini_home()) as editor:
+        await editor.resume(id)
+        assert len(editor.agent.requests("session/resume")[-1]["mcpServers"]) == servers
 
 
 async def test_the_user_can_list_and_stop_them_and_the_model_is_told(tmp_path):
