@@ -24,6 +24,7 @@ from agyproxy.acp.updates import ConfigOptionUpdate, CurrentModeUpdate
 from agyproxy.acp.view import Session
 from agyproxy.antigravity.identity import is_stream_json
 from agyproxy.antigravity.tool_always import AlwaysKeeper, Permissions
+from agyproxy.antigravity.tool_filter import SavedFilters
 from agyproxy.antigravity.tool_rules import guards_of, is_guarded, rules_in
 from agyproxy.bus import Forward, Misfit, UntypedRequest, on
 
@@ -83,7 +84,8 @@ class KeepAsking(AlwaysKeeper):
         # Set first: the agent may announce its new mode before it answers.
         before, state.chosen = state.chosen, chosen
         try:
-            return await (forward or self.request)(request)
+            with SavedFilters(self.view).keeping_theirs(request.session_id):
+                return await (forward or self.request)(request)
         except BaseException:
             state.chosen = before
             raise

@@ -9,6 +9,7 @@ would pass for theirs once the state folder is deleted.
 import contextlib
 import contextvars
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,7 @@ import orjson
 from agyproxy.acp.requests import OpenSession, OpenSessionResult
 from agyproxy.acp.view import Session, View
 from agyproxy.antigravity.home import conversations_dir
+from agyproxy.antigravity.identity import is_kernel
 from agyproxy.bus import JSON, Forward, RpcError
 from agyproxy.paths import writing_whole
 from agyproxy.records import SessionRecords
@@ -158,6 +160,24 @@ class SavedFilters:
     def own(self, session: Session) -> ToolFilter | None:
         """The filter that the session would have without ours."""
         return session.state(_OwnFilter).theirs or self._saved(session.id)
+
+    @contextlib.contextmanager
+    def keeping_theirs(self, session_id: str) -> Iterator[None]:
+        """For a change of mode, at which the kernel saves the filter that it has in memory.
+
+        If another window has opened the session since, that is an earlier filter of ours. Left
+        unrecorded, it would pass for theirs, and plan mode's tools would stay off for good.
+        """
+        if not is_kernel(self._view.agent):
+            yield
+            return
+        before, theirs = saved_meta(self._view, session_id), self._saved(session_id)
+        yield
+        after = saved_meta(self._view, session_id)
+        if theirs and before and after and after.get("tool_filter") != before.get("tool_filter"):
+            record = {"theirs": theirs.to_json(), "left": after.get("tool_filter")}
+            with contextlib.suppress(RpcError):
+                self._save(session_id, record, NO_FILTER)
 
     def forget(self, session_id: str) -> None:
         with contextlib.suppress(RpcError):

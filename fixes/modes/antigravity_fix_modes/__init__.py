@@ -25,7 +25,15 @@ from antigravity_fix_modes.plan import PLAN, PlanGuard, SessionModes
 
 _ACTING = ("run_command", "edit_file", "start_subagent", "run_workflow", "generate_image")
 _CHOICE = {"value": PLAN, "name": "Plan", "description": "Read and plan; nothing is written or run"}
+_ELSEWHERE = (
+    "Plan mode was chosen for this session in another window. This window keeps its own mode, in "
+    "which the model can write and run commands."
+)
 _RECORDS = SessionRecords("modes")
+
+
+def _is_recorded(session_id: str) -> bool:
+    return _RECORDS.read(session_id).get("mode") == PLAN
 
 
 # The last base's handlers run first, so the guard has seen an update before it is shown.
@@ -56,7 +64,10 @@ class ModesFix(SettingsAdapter, PlanGuard):
         known = self.session(request.session_id or "").state(SessionModes)
         async with known.changing:
             if request.session_id and not known.offered:
-                self.set_planning(known, _RECORDS.read(request.session_id).get("mode") == PLAN)
+                self.set_planning(known, _is_recorded(request.session_id))
+                known.knows_of_record = known.planning
+            elif request.session_id and known.adds_plan:
+                self._meet_other_windows(self.session(request.session_id))
             off = _ACTING if known.planning and PLAN not in known.offered else ()
             result = await self.open_narrowed(request, forward, self.without(*off))
             if (listed := SessionSettings.listed_in(result)).mode:
@@ -67,6 +78,17 @@ class ModesFix(SettingsAdapter, PlanGuard):
                 if modes.planning and modes.adds_plan and listed.mode != "default":
                     await self.change_setting(session, "mode", "default")
             return result
+
+    def _meet_other_windows(self, session: Session) -> None:
+        """Each window keeps the mode that its picker shows, but they share the session's record."""
+        modes = session.state(SessionModes)
+        if modes.planning:
+            self._record(session)  # Another window may have left plan mode, and erased it.
+        elif not _is_recorded(session.id):
+            modes.knows_of_record = False
+        elif not modes.knows_of_record:
+            modes.knows_of_record = True
+            self.tell(session.id, _ELSEWHERE, "warning")
 
     @on
     async def change(self, request: ChangeSetting[Any], forward: Forward[Any, Any]) -> Any:
@@ -86,6 +108,7 @@ class ModesFix(SettingsAdapter, PlanGuard):
             self.require_filter(session)
         if ours and modes.planning != (mode == PLAN):
             _RECORDS.write(session.id, {"mode": PLAN} if mode == PLAN else {})
+            modes.knows_of_record = True
         if ours and (modes.planning != (mode == PLAN) or modes.changing.locked()):
             # The filter changes only when the session is opened. Asking for that before any wait
             # holds back a prompt that was sent right behind this request.
@@ -98,17 +121,19 @@ class ModesFix(SettingsAdapter, PlanGuard):
                 result = await forward(request.with_value(agents_mode))
             except BaseException:
                 modes.planning = before
-                self._record(session)
+                if before or mode == PLAN:
+                    self._record(session)
                 raise
             modes.planning = mode == PLAN
         if request.envelope:  # The editor's own request: it knows no other middleware's spelling.
             modes.spelled[mode] = request.value
-        self._record(session)
+        if before or mode == PLAN:  # Otherwise any record is another window's.
+            self._record(session)
         await self.begin(session)
         return result
 
     def _record(self, session: Session) -> None:
-        """Correct what `change` wrote beforehand, if it failed or met another change."""
+        """Make the record say what holds here, as after a change that failed or met another."""
         modes = session.state(SessionModes)
         record = {"mode": PLAN} if modes.planning else {}
         if modes.adds_plan and _RECORDS.read(session.id) != record:
@@ -118,7 +143,7 @@ class ModesFix(SettingsAdapter, PlanGuard):
     def forked(self, parent: Session, child: Session) -> None:
         theirs, modes = parent.state(SessionModes), child.state(SessionModes)
         modes.offered = theirs.offered or child.settings.values("mode")
-        self.set_planning(modes, theirs.planning or _RECORDS.read(parent.id).get("mode") == PLAN)
+        self.set_planning(modes, theirs.planning or _is_recorded(parent.id))
         self._record(child)
 
     def deleted(self, session_id: str) -> None:

@@ -28,6 +28,8 @@ class SessionModes:
     #: The agent's own modes, with any that middleware nearer to it has added.
     offered: Sequence[str] = ()
     planning: bool = False
+    #: Whether this window has chosen, or been told of, the plan mode that is on record.
+    knows_of_record: bool = False
     #: For a mode, the id by which the editor last chose it.
     spelled: dict[str, str] = attrs.Factory(dict)
     changing: trio.StrictFIFOLock = attrs.Factory(trio.StrictFIFOLock)

@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import json
 
@@ -245,6 +246,63 @@ async def test_the_saved_filter_is_kept_and_put_back_by_a_later_process(kernel):
         await editor.load(session)
         assert disabled(kernel, editor) == ["search_web"]
         assert (await editor.prompt("run touch x")).text == "Done."
+
+
+@contextlib.asynccontextmanager
+async def window(home, session=None):
+    async with simulate(ModesFix(), agent=Kernel(home=home), start=not session) as editor:
+        if session:
+            await editor.initialize()
+            await editor.load(session)
+        yield editor
+
+
+async def catch_up_and_run(editor):
+    """A window resumes a session that another has used, before it prompts."""
+    await editor.kill_agent()
+    return await editor.prompt("run touch x")
+
+
+@on_mock_clock
+async def test_an_open_window_keeps_its_own_mode_and_is_told_once(kernel):
+    async with window(kernel.home) as a, window(kernel.home, a.session_id) as b:
+        await b.set_mode("yolo")
+        await a.set_mode("plan")
+        await a.idle()
+        first, second = await catch_up_and_run(b), await catch_up_and_run(b)
+        assert (first.text, second.text, second.notices) == ("Done.", "Done.", [])
+        assert "another window" in first.notices[0]
+        reply = await catch_up_and_run(a)
+        assert (reply.text, reply.notices) == ("Refused.", [])
+
+
+@pytest.mark.parametrize("modes", [["default"], ["plan", "default"]])
+@on_mock_clock
+async def test_plan_modes_filter_ends_with_it_though_another_window_has_worked(kernel, modes):
+    async with window(kernel.home) as a:
+        session = await a.new_session(_meta=NO_WEB)
+    async with window(kernel.home, session) as a, window(kernel.home, session) as b:
+        await a.set_mode("plan")
+        for mode in modes:
+            await a.idle()
+            assert (await catch_up_and_run(b)).text == "Done."
+            await a.set_mode(mode)
+        assert (await a.prompt("run touch x")).text == "Done."
+        assert disabled(a.agent, a) == ["search_web"]
+
+
+@pytest.mark.parametrize("other_plans", [False, True])
+@on_mock_clock
+async def test_no_other_window_ends_the_plan_mode_that_outlasts_a_restart(kernel, other_plans):
+    async with window(kernel.home) as a, window(kernel.home, a.session_id) as b:
+        await a.set_mode("plan")
+        for mode in ["plan", "default"] if other_plans else ["yolo"]:
+            await b.set_mode(mode)
+            await b.idle()
+        if other_plans:
+            assert (await catch_up_and_run(a)).text == "Refused."
+    async with window(kernel.home, a.session_id) as again:
+        assert again.opened["modes"]["currentModeId"] == "plan"
 
 
 @on_mock_clock
