@@ -82,8 +82,10 @@ class Login(Middleware):
         self._refused = False
         if not browser.starts_kernel(launch):
             return launch
+        if browser.outlives_kernel(launch.env):
+            return launch.with_env(PYTHONUNBUFFERED="1")
         self._desktop = launch.env
-        return browser.without_browser(launch)
+        return browser.with_browser_for_commands(launch)
 
     @on
     async def initialize(

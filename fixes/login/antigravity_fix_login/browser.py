@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import trio
 
 from agyproxy import Launch
+from antigravity_fix_login import opener
 
 _OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
 _SECONDS_TO_FAIL = 5
@@ -17,13 +18,34 @@ _SECONDS_TO_FAIL = 5
 
 def starts_kernel(launch: Launch) -> bool:
     program = shutil.which(launch.argv[0], path=launch.env.get("PATH"))
-    return os.path.basename(os.path.realpath(program or os.sep)).startswith("agy_acp_server")
+    return opener.is_kernel(program or os.sep)
 
 
 def without_browser(launch: Launch) -> Launch:
     """Have the kernel print its link at once, and open it with a program that does nothing."""
     nothing = f"{shlex.quote(sys.executable)} -c pass %s" if os.name == "nt" else "true"
     return launch.with_env(BROWSER=nothing, PYTHONUNBUFFERED="1")
+
+
+def with_browser_for_commands(launch: Launch) -> Launch:
+    """As `without_browser`, but the commands that inherit `BROWSER` can still open one."""
+    ours = opener.__file__.removesuffix(".py") + ".sh"
+    if os.name == "nt" or not os.access(ours, os.X_OK):
+        ours = shlex.join([sys.executable, "-E", "-P", opener.__file__, "%s"])
+    theirs = launch.env.get("BROWSER", "")
+    if theirs == ours:  # The model has started this agyproxy, by a command.
+        theirs = launch.env.get(opener.USERS_BROWSER, "")
+    needed = {opener.USERS_BROWSER: theirs, "ANTIGRAVITY_FIX_LOGIN_PYTHON": sys.executable}
+    return launch.with_env(BROWSER=ours, PYTHONUNBUFFERED="1", **needed)
+
+
+def outlives_kernel(env: Mapping[str, str]) -> bool:
+    """Whether the kernel had best open the browser itself.
+
+    macOS starts the default browser outside the caller's process tree. And there, tools such as
+    Vite take `BROWSER` for the name of an application, so no program of ours could stand in.
+    """
+    return sys.platform == "darwin" and not (env.get("BROWSER") or is_remote(env))
 
 
 def is_remote(env: Mapping[str, str]) -> bool:

@@ -123,7 +123,41 @@ async def test_the_browser_is_opened_by_us_in_a_session_of_its_own(tmp_path):
         assert "result" in await editor.answer_to(id)
     assert int(session) != os.getsid(0)
     assert link.startswith(LINK)
-    assert editor.agent.starts[0].env["BROWSER"] == "true"
+    assert editor.agent.starts[0].env["BROWSER"].endswith("opener.sh")
+
+
+@posix
+@pytest.mark.parametrize(
+    ("caller", "users", "opened"),
+    [
+        ("agy_acp_server.par", "{}", False),
+        ("dev-server", "{}", True),
+        ("dev-server", "missing:{} %s", True),
+        ("dev-server", "none", False),
+        ("dev-server", None, True),
+    ],
+)
+async def test_only_the_kernels_own_link_is_kept_from_the_browser(tmp_path, caller, users, opened):
+    # With a terminal and no desktop, this is Python's default browser.
+    fake, link = tmp_path / "www-browser", "http://127.0.0.1/?a=1&b=$(c)"
+    fake.write_text('#!/bin/sh\nprintf %s "$1"')
+    fake.chmod(0o755)
+    if users is None and sys.platform == "darwin":
+        pytest.skip("it would open the real browser")
+    chosen = {"BROWSER": users.format(fake)} if users else {}
+    launch = installed(tmp_path, PATH=str(tmp_path), TERM="dumb", **chosen)
+    env = (await Login().launch(launch)).env
+    (tmp_path / caller).write_text('"$BROWSER" "$1"; :')
+    command = ["/bin/sh", tmp_path / caller, link]
+    done = await trio.run_process(command, env=env, capture_stdout=True, capture_stderr=True)
+    assert (done.stdout.decode(), done.stderr) == (link * opened, b"")
+
+
+@posix
+async def test_on_a_macs_desktop_the_browser_is_left_to_the_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert "BROWSER" not in (await Login().launch(installed(tmp_path))).env
+    assert "BROWSER" in (await Login().launch(installed(tmp_path, SSH_TTY="/dev/ttys0"))).env
 
 
 @on_mock_clock
