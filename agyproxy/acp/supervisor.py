@@ -29,7 +29,7 @@ from agyproxy.bus import (
 from agyproxy.errors import UserError
 from agyproxy.masking import Masker
 from agyproxy.transports.launch import AgentProcess, Launch, Spawn
-from agyproxy.transports.log import read_log
+from agyproxy.transports.log import catch_up, read_log
 
 log = logging.getLogger("agyproxy")
 
@@ -245,7 +245,9 @@ class Supervisor:
         self._masker = Masker(launch.env)
         async with (
             self._spawn(launch) as process,
-            self._bus.connect(AGENT, process.stdio, self._log_line) as link,
+            self._bus.connect(
+                AGENT, process.stdio, self._log_line, functools.partial(catch_up, process.stderr)
+            ) as link,
             open_background() as nursery,
         ):
             run, log_ended = AgentRun(process, link), trio.Event()

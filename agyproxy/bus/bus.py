@@ -1,7 +1,7 @@
 """The bus: a chain of middleware between two peers."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 
 import trio
 
@@ -45,13 +45,18 @@ class Bus:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, side: Side, stream: trio.abc.Stream, stray: Callable[[bytes], None] | None = None
+        self,
+        side: Side,
+        stream: trio.abc.Stream,
+        stray: Callable[[bytes], None] | None = None,
+        before_dispatch: Callable[[], Awaitable[None]] | None = None,
     ) -> AsyncIterator[Link]:
         """Exchange messages with a peer, in place of any earlier one on that side.
 
         `stray` takes the lines that don't even look like JSON-RPC; without it they are answered
-        with a parse error. Leaving the block fails the requests that the peer hasn't answered and
-        cancels those that it sent. It doesn't close `stream`.
+        with a parse error. `before_dispatch` is awaited between each read and its messages.
+        Leaving the block fails the requests that the peer hasn't answered and cancels those that
+        it sent. It doesn't close `stream`.
         """
         chain = self._chain
         link = chain.directions[side].link = Link(side, chain.observer, stream)
@@ -61,7 +66,7 @@ class Bus:
             async with open_background() as nursery:
                 nursery.start_soon(link.write_to, stream)
                 reader = Reader(chain, link, self._kinds[side.other], stray)
-                nursery.start_soon(reader.read_from, stream)
+                nursery.start_soon(reader.read_from, stream, before_dispatch)
                 yield link
         finally:
             link.close(RpcError(f"The {chain.protocol.peers[side]} has disconnected."))

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import trio
@@ -60,11 +60,15 @@ class Reader:
         #: While the server has stopped reading, its link's `writes` and `backlog` at that time.
         self._stopped_at: tuple[int, int] | None = None
 
-    async def read_from(self, stream: trio.abc.ReceiveStream) -> None:
+    async def read_from(
+        self, stream: trio.abc.ReceiveStream, before_dispatch: Callable[[], Awaitable[None]] | None
+    ) -> None:
         lines = Lines()
         with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             while data := bytes(await stream.receive_some(_READ_BYTES)):
                 self._link.reads += 1
+                if before_dispatch:
+                    await before_dispatch()
                 await self._dispatch_all(lines.feed(data), data)
                 if not (self._direction.link.has_room and self._link.has_room):
                     await self._wait_for_room()

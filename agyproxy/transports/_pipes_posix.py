@@ -4,6 +4,7 @@ Trio's own FdStream yields before every read and write. That is a third of a sho
 """
 
 import os
+import select
 import sys
 
 import trio
@@ -30,6 +31,11 @@ class _Pipe(trio.abc.AsyncResource):
 
 
 class ReceivePipe(_Pipe, trio.abc.ReceiveStream):
+    def is_empty(self) -> bool:
+        readable = select.poll()
+        readable.register(self.fileno(), select.POLLIN)
+        return not readable.poll(0)
+
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         while True:
             await trio.lowlevel.wait_readable(self.fileno())

@@ -12,6 +12,8 @@ from agyproxy.bus import Lines, parse_bool
 
 #: Lines are dropped while this many bytes are waiting. An editor may never read stderr.
 MAX_WAITING_BYTES = 16 * 2**20
+#: Enough for `read_log` to be woken and to run, in whichever order Trio takes its tasks.
+_TICKS_TO_READ = 4
 
 
 async def read_log(
@@ -24,6 +26,18 @@ async def read_log(
         for line in lines.feed(data):
             take(line)
     ended.set()
+
+
+async def catch_up(log: trio.abc.ReceiveStream) -> None:
+    """Let `read_log` take what the child has logged so far.
+
+    The log and the output are two pipes, so a message could overtake the line that explains it.
+    """
+    is_empty = getattr(log, "is_empty", None)
+    for _ in range(_TICKS_TO_READ):
+        if is_empty and is_empty():
+            return
+        await trio.lowlevel.cancel_shielded_checkpoint()
 
 
 class StderrLog(logging.Handler):

@@ -31,10 +31,9 @@ from agyproxy.antigravity.identity import is_kernel, kernel_version
 from agyproxy.bus import Forward, on
 from agyproxy.bus.handlers import signatures
 
-#: The kernel logs a failure before it answers, but the log is another pipe and can be read later.
+#: The kernel's error line comes before its answer, but the traceback may still be on its way.
 _SECONDS_FOR_THE_LOG = 0.2
 _SECONDS_FROM_LAST_STEP_TO_ANSWER = 5
-_TICKS_FOR_THE_LOG = 4
 _FIRST_WITH_USAGE_UPDATES = (1, 3)
 
 
@@ -86,13 +85,10 @@ class ReadKernel(CoreStage):
     async def _gather(self, attempt: Attempt, result: PromptResult) -> list[Step] | None:
         """Give the log its time, unless the database clears the doubt. Returns the steps."""
         reader = attempt.state(KernelReader)
+        if not reader.may_hide_failure(attempt.request, result):
+            return None
         complete = self._in_doubt[attempt] = trio.Event()
         try:
-            # A line that was written before the answer is in its pipe by now. Let it be read.
-            for _ in range(_TICKS_FOR_THE_LOG):
-                await trio.lowlevel.cancel_shielded_checkpoint()
-            if not reader.may_hide_failure(attempt.request, result):
-                return None
             if not (reader.doubts(result) or await _ends_in_error(attempt, self.view)):
                 return None
             steps = await _steps_of(attempt, self.view)
