@@ -1,5 +1,6 @@
 """Fixtures for the tests of the core, the fixes and the examples."""
 
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -37,6 +38,13 @@ def scratch_home(tmp_path_factory, monkeypatch):
     # platformdirs asks Windows itself for its folders, whatever those two say.
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home / "AppData/Local"))
     return home
+
+
+@pytest.fixture(autouse=True)
+def _own_log_level():
+    """A command that a test runs in this process sets the level for all later ones."""
+    yield
+    logging.getLogger("agyproxy").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

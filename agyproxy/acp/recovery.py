@@ -193,7 +193,8 @@ class Recovery(Middleware):
         try:
             # The next in line wakes a tick after the lock is released, when this one has left.
             async with queue:
-                for _ in ("start", "restore"):
+                # An agent can die just after it has restored the session. Then both are due again.
+                for _ in ("start", "restore") * 2:
                     if step := self._next_step(request, lane):
                         await self._job(*step).wait()
         finally:

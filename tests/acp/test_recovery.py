@@ -351,3 +351,18 @@ async def test_close_goes_to_an_agent_that_has_it_but_starts_no_dead_one():
         await editor.close_session("s2")
         assert (len(agent.messages("session/close")), agent.starts) == (1, 1)
         assert not editor.proxy.view.sessions
+
+
+@pytest.mark.parametrize("seed", range(5))
+@on_mock_clock
+async def test_an_agent_that_dies_just_after_restoring_has_a_successor_restore_again(seed):
+    def resume(params):
+        if agent.starts == 1:
+            agent.crash()
+        return {}
+
+    async with simulate(fix := Middleware(), agent=(agent := ScriptedAgent())) as editor:
+        agent.results |= {"session/resume": resume, "session/prompt": {"stopReason": "end_turn"}}
+        fix.reopen(fix.session(editor.session_id))
+        assert (await editor.prompt("hi")).stop_reason == "end_turn"
+        assert methods(agent.received)[-3:] == ["initialize", "session/resume", "session/prompt"]
