@@ -3,9 +3,7 @@
 Recovery starts it again at the next request, and restores each session when it is next used.
 """
 
-import contextlib
 import math
-from pathlib import Path
 from typing import NamedTuple
 
 import trio
@@ -13,6 +11,7 @@ import trio
 from agyproxy.acp.middleware import Middleware
 from agyproxy.acp.view import Session
 from agyproxy.bus import Timer
+from agyproxy.transports.process import holds_leftovers
 
 _DEFAULT_SECONDS = 15 * 60
 #: A start takes seconds, so a few closed sessions are worth less haste than many.
@@ -109,26 +108,5 @@ class IdleStop:
             or any(each.turns or (in_background and each.tool_calls) for each in sessions)
             or (sessions and not view.agent.can_reopen)
             or view.protocol_version != 1
-            or _keeps_a_daemon()
+            or holds_leftovers()
         )
-
-
-def _keeps_a_daemon() -> bool:
-    """Whether a command has left a process behind, as `nohup server &` does. Linux only.
-
-    No message shows it. But a keeper adopts it beside its one child, and would end it too.
-    """
-    for child in _children("self"):
-        with contextlib.suppress(OSError):
-            is_keeper = b"_keeper.py" in Path("/proc", child, "cmdline").read_bytes()
-            if is_keeper and len(_children(child)) > 1:
-                return True
-    return False
-
-
-def _children(process: str) -> list[str]:
-    children = []
-    for thread in Path("/proc", process, "task").glob("*"):
-        with contextlib.suppress(OSError):
-            children += (thread / "children").read_text().split()
-    return children

@@ -12,6 +12,7 @@ import trio
 
 from agyproxy.errors import UserError
 from agyproxy.transports import _pipes_posix
+from agyproxy.transports._process_trees import family, running
 from agyproxy.transports.launch import Launch
 
 assert sys.platform != "win32"
@@ -57,6 +58,17 @@ class _Kept:
                     os.killpg(self.pid, signal.SIGKILL)
             self._status = int(report) if report.lstrip("-").isdecimal() else -signal.SIGKILL
         return self._status
+
+    def members(self) -> set[int]:
+        import psutil
+
+        # On Linux the keeper adopts an orphan. On macOS only its group still shows whose it is.
+        found = family(self._keeper.pid) - {self._keeper.pid}
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError):
+                if os.getpgid(pid) == self.pid:
+                    found.add(pid)
+        return found
 
     async def _next_report(self) -> str:
         while b"\n" not in self._reports and (data := await self._control.receive_some()):
@@ -105,7 +117,8 @@ async def spawn_process(launch: Launch) -> AsyncIterator[_Kept]:
     async with control, process.stdio, process.stderr:
         try:
             await process.started(launch.argv[0])
-            yield process
+            with running(process):
+                yield process
         finally:
             with trio.CancelScope(shield=True), contextlib.suppress(trio.BrokenResourceError):
                 await process.stop()

@@ -12,13 +12,15 @@ from collections.abc import AsyncIterator
 import trio
 
 from agyproxy.errors import UserError
+from agyproxy.transports._process_trees import running
 from agyproxy.transports.launch import Launch
 
 assert sys.platform == "win32"
 
 _CREATE_SUSPENDED = 0x4
 _PROCESS_ALL_ACCESS = 0x1FFFFF
-_BASIC_ACCOUNTING, _EXTENDED_LIMITS = 1, 9
+_BASIC_ACCOUNTING, _PROCESS_IDS, _EXTENDED_LIMITS = 1, 3, 9
+_MOST_IDS = 4096
 _KILL_ON_JOB_CLOSE = 0x2000
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -66,6 +68,13 @@ class _Job:
                 await trio.sleep(0.01)
         return status
 
+    def members(self) -> set[int]:
+        # JOBOBJECT_BASIC_PROCESS_ID_LIST: how many there are, how many are listed, and the list.
+        info = ctypes.create_string_buffer(8 + 8 * _MOST_IDS)
+        _kernel32.QueryInformationJobObject(self._job, _PROCESS_IDS, info, len(info), None)
+        [listed] = struct.unpack_from("I", info, 4)
+        return set(struct.unpack_from(f"{listed}Q", info, 8))
+
     def _active_processes(self) -> int:
         info = ctypes.create_string_buffer(48)
         _kernel32.QueryInformationJobObject(self._job, _BASIC_ACCOUNTING, info, len(info), None)
@@ -99,7 +108,8 @@ async def spawn_process(launch: Launch) -> AsyncIterator[_Job]:
         except OSError as error:
             raise UserError(f"Can't start the agent {launch.argv[0]}: {error}.") from error
         try:
-            yield process
+            with running(process):
+                yield process
         finally:
             with trio.CancelScope(shield=True):
                 await process.stop()

@@ -7,11 +7,11 @@ import pytest
 import trio
 
 from agyproxy import Launch, Middleware, RequestPermission, on
-from agyproxy.acp.idle import _KNOWN, _keeps_a_daemon
+from agyproxy.acp.idle import _KNOWN
 from agyproxy.acp.recovery import Recovery
 from agyproxy.antigravity.channels import cli, engine, kernel, stream_json
 from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
-from agyproxy.transports.process import spawn_process
+from agyproxy.transports.process import holds_leftovers, spawn_process
 
 HOUR = 3600
 CLI, ENGINE = "Antigravity ACP Server", "agyproxy-engine"
@@ -135,8 +135,8 @@ def test_a_detached_process_counts_as_work(detaches):
     async def check():
         async with spawn_process(Launch(("sh", "-c", f"{script}\necho; cat"), os.environ)) as agent:
             await agent.stdio.receive_some()
-            assert _keeps_a_daemon() is detaches
-        assert not _keeps_a_daemon()
+            assert holds_leftovers() is detaches
+        assert not holds_leftovers()
 
     trio.run(check)
 

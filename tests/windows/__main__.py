@@ -11,6 +11,7 @@ from tests.windows import wine
 #: The tests that meet files, locks, pipes and processes, and that Wine can carry.
 SELECTION = [
     "tests/windows/check_product.py",
+    "tests/transports/test_leftovers.py",
     "tests/transports/test_platform_habits.py",
     "tests/install/test_shared_plumbing.py",
     "tests/recording/test_recorder.py",
