@@ -9,6 +9,7 @@ from agyproxy.antigravity.channels.engine.thinking import InlineThinking
 from agyproxy.bus import JSON
 
 Finish = Literal["stop", "length", "blocked", "other"]
+_NO_TOOLS: JSON = {"functionDeclarations": []}
 
 
 @attrs.frozen
@@ -28,6 +29,11 @@ def _first(items: object) -> Any:
     return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
 
 
+def _without_timers(tools: list[JSON]) -> list[JSON]:
+    """The engine gives `schedule` to the subagent `research`, whatever it is told."""
+    return [each for each in tools if dig(each.get("function", each), "name") != "schedule"]
+
+
 class Gemini:
     last_line = b""
     _FINISHES: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "length"}  # noqa: RUF012
@@ -38,6 +44,11 @@ class Gemini:
 
     def adapt(self, request: dict[str, Any], level: str | None) -> None:
         """The engine sets the thinking level itself."""
+        for group in request.get("tools") or ():
+            if declared := group.get("functionDeclarations"):
+                group["functionDeclarations"] = _without_timers(declared)
+        if request.get("tools"):
+            request["tools"] = [each for each in request["tools"] if each != _NO_TOOLS]
 
     def read(self, event: JSON, inline: InlineThinking) -> Piece:
         candidate = _first(event.get("candidates"))
@@ -75,6 +86,8 @@ class OpenAi:
     def adapt(self, request: dict[str, Any], level: str | None) -> None:
         # The engine asks for 65,535 tokens, and a server refuses more than its model can give.
         request.pop("max_completion_tokens", None)
+        if request.get("tools"):
+            request["tools"] = _without_timers(request["tools"])
         if level:
             request["reasoning_effort"] = level
 

@@ -29,6 +29,7 @@ _MEDIA = (
     *("audio/mpeg", "audio/x-wav", "audio/vnd.wave", "audio/wav"),
     *("video/mp4", "video/quicktime", "video/webm"),
 )
+_NO_MEDIA = "This tool can give this model only text. The user can attach an image to a message."
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _MARK = re.compile("⟦([89A-F][0-9A-F])⟧")
 _ABOUT_MARKS = "The file is not UTF-8. Each mark such as ⟦E9⟧ is one byte, in an edit too."
@@ -39,11 +40,15 @@ class Files:
     editor: Initialize
     request: Callable[[Any], Awaitable[Any]]
     gate: Gate
+    #: Whether the engine passes a tool's media on to the model. Otherwise it silently drops them.
+    takes_media: bool
 
     async def view(self, call: Call) -> JSON:
         path = _path(call)
         await self.gate.approve(call)
         if (kind := mimetypes.guess_type(path)[0]) in _MEDIA:
+            if not self.takes_media:
+                raise RefusedError(_NO_MEDIA)
             data = base64.b64encode(await trio.to_thread.run_sync(_bytes, path)).decode()
             call.finish()
             return {"result": "Attached.", "media": [{"mimeType": kind, "data": data}]}

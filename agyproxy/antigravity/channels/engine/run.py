@@ -211,7 +211,14 @@ class Run:
         own = [tool["name"] for tool in config["tools"]]
         relay, servers = self.relay, self.plan.server_names
         return Tools(
-            self._editor, self._gate, commands, own, servers, relay.pause, lambda: relay.paused
+            self._editor,
+            self._gate,
+            commands,
+            own,
+            servers,
+            relay.pause,
+            lambda: relay.paused,
+            takes_media=not self._api.is_openai,
         )
 
     async def _write(self, engine: wire.Wire) -> None:

@@ -57,13 +57,15 @@ class Tools:
         servers: Mapping[str, str],
         end_turn: Callable[[], None],
         ending: Callable[[], bool],
+        *,
+        takes_media: bool,
     ) -> None:
         self.commands = commands
         #: The editor's name for each MCP server, by the engine's.
         self._servers = servers
         self._editor, self._gate, self._end_turn, self._ending = editor, gate, end_turn, ending
         self._own = {_POLICY_NAMES[name] for name in own}
-        self._files = Files(editor.greeting, editor.request, gate)
+        self._files = Files(editor.greeting, editor.request, gate, takes_media)
         #: Calls that were allowed and have no step yet. A step doesn't name its call.
         self._allowed: list[Call] = []
         self._by_step: dict[tuple[str, int], Call] = {}
