@@ -70,6 +70,14 @@ def echo_at(text: str, start: int) -> Echo | bool:
     return Echo(len(ahead) - len(body) + sign.end(), opening, closing)
 
 
+def is_likely_echo(beginning: str) -> bool:
+    """Whether a text that `echo_at` is undecided about has got far into the engine's own words."""
+    text = beginning.lower()
+    body = text.partition(">")[2].lstrip()
+    in_header = body.startswith("[m") and "[message] timestamp=".startswith(body)
+    return in_header or text.startswith("the following is a <")
+
+
 def is_only_echo(text: str) -> bool:
     """Whether a whole reply is white space and repeated notices, and nothing else."""
     while text := text.lstrip():

@@ -29,6 +29,8 @@ __all__ = ["Text", "TextFilter"]
 
 #: How many of a turn's messages can still be continued with their open code fences remembered.
 _MAX_MESSAGES = 64
+#: How long an interrupted echo may take to close. One that never does has the answer behind it.
+_SECONDS_TO_CLOSE = 30
 
 
 @attrs.define(eq=False, repr=False)
@@ -38,6 +40,8 @@ class _Filters:
     #: The latest chunk, if its filter is undecided about the end of it.
     unfinished: TextChunk | None = None
     pause: Timer | None = None
+    #: Runs from the first pause or tool call in the echo that is held.
+    deadline: Timer | None = None
 
 
 class Text(KernelFix):
@@ -80,6 +84,8 @@ class Text(KernelFix):
             text_filter = TextFilter(latex=self.options.latex, mermaid=self.options.mermaid)
             state.by_message[message] = text_filter
         text = text_filter.feed(chunk.text)
+        if state.deadline and (text or not text_filter.in_echo):
+            self._drop_deadline(state)
         if text_filter.undecided:
             self._wait_for_more(state, chunk)
         if text == chunk.text:
@@ -88,7 +94,7 @@ class Text(KernelFix):
 
     @on
     def flush_before(self, update: ToolCall | Notice) -> None:
-        self._flush(self.session(update).state(_Filters))
+        self._interrupt(self.session(update).state(_Filters))
 
     @on
     def next_replayed_turn(self, chunk: UserMessageChunk) -> None:
@@ -98,7 +104,7 @@ class Text(KernelFix):
     async def permission(
         self, request: RequestPermission, forward: Forward[RequestPermission, PermissionResult]
     ) -> PermissionResult:
-        self._flush(self.session(request).state(_Filters))
+        self._interrupt(self.session(request).state(_Filters))
         return await forward(request)
 
     @on
@@ -121,14 +127,27 @@ class Text(KernelFix):
 
     def _wait_for_more(self, state: _Filters, chunk: TextChunk) -> None:
         state.unfinished = chunk
-        state.pause = self.call_later(self.options.pause, lambda: self._flush(state))
+        state.pause = self.call_later(self.options.pause, lambda: self._interrupt(state))
 
     def _stop_waiting(self, state: _Filters) -> None:
         if state.pause:
             state.pause.cancel()
         state.unfinished = state.pause = None
 
+    def _interrupt(self, state: _Filters) -> None:
+        chunk = state.unfinished
+        if not (chunk and state.by_message[type(chunk), chunk.message_id].in_echo):
+            self._flush(state)
+        elif not state.deadline:
+            state.deadline = self.call_later(_SECONDS_TO_CLOSE, lambda: self._flush(state))
+
+    def _drop_deadline(self, state: _Filters) -> None:
+        if state.deadline:
+            state.deadline.cancel()
+        state.deadline = None
+
     def _flush(self, state: _Filters) -> None:
+        self._drop_deadline(state)
         if chunk := state.unfinished:
             self._stop_waiting(state)
             if text := state.by_message[type(chunk), chunk.message_id].flush():

@@ -9,7 +9,7 @@ import functools
 import re
 from collections.abc import Callable
 
-from agyproxy.antigravity.echoes import Echo, echo_at
+from agyproxy.antigravity.echoes import Echo, echo_at, is_likely_echo
 from antigravity_fix_text.echo import Block
 
 #: How far a decision may look back, and the longest run of backticks that counts as one.
@@ -55,6 +55,11 @@ class TextFilter:
     def held(self) -> int:
         """How many characters are being kept back."""
         return self._block.size if self._block else len(self._rest) - self._shown
+
+    @property
+    def in_echo(self) -> bool:
+        """Whether what is held starts with the engine's words, and so is worth a longer wait."""
+        return bool(self._block) or is_likely_echo(self._rest)
 
     def feed(self, text: str) -> str:
         """Take the next chunk, and return what can be shown now."""
