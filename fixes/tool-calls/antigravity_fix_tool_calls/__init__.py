@@ -26,6 +26,7 @@ from agyproxy import (
 )
 from agyproxy.antigravity import is_antigravity, is_kernel
 from agyproxy.antigravity.conversation import Conversation, UnreadableError
+from agyproxy.antigravity.conversation.steps import Status
 from antigravity_fix_tool_calls.cards import Card
 from antigravity_fix_tool_calls.editor_files import EditorFiles
 from antigravity_fix_tool_calls.output import text_content
@@ -205,16 +206,30 @@ class ToolCalls(Middleware):
         await self.room_toward(EDITOR)
         with contextlib.suppress(UnreadableError):
             await stored.catch_up(conversation)
-        outputs = stored.running_commands()
-        for id, card in list(calls.open.items()):
-            rows = outputs.get(card.title or "") if card.is_running_command else None
-            if rows and (output := rows.pop(0)) and output != card.output:
+        running = {id: card for id, card in calls.open.items() if card.is_running_command}
+        for line, rows in stored.commands().items():
+            ids = [id for id, card in running.items() if card.title == line]
+            if len(rows) != len(ids):  # There is no telling whose row was killed.
+                rows = [row for row in rows if row.status != Status.CANCELED]
+            for id, row in zip(ids, rows, strict=False):
+                card = running[id]
                 # Toad ends the reply that is streaming at an update without a status.
                 blank = ToolCallUpdate(session_id=session.id, tool_call_id=id, status=card.status)
-                self.send(card.progress(blank, output))
-                wait = _SOONEST
+                if row.output and row.output != card.output:
+                    self.send(card.progress(blank, row.output))
+                    wait = _SOONEST
+                if row.status == Status.CANCELED:
+                    self._close_killed(calls, attrs.evolve(blank, status="failed"))
         # Each look reads every running command's row.
         self._look_later(session, max(wait, len(calls.open) / 100))
+
+    def _close_killed(self, calls: _Calls, closing: ToolCallUpdate) -> None:
+        """The engine reports no end for it, so the kernel closes it only with the turn."""
+        card = calls.open.pop(closing.tool_call_id)
+        calls.ids.ignored.add(closing.tool_call_id)
+        content = None if card.output else text_content("Stopped.")
+        for update in card.show(attrs.evolve(closing, content=content)):
+            self.send(update)
 
     def _conversation(self, session: Session) -> Conversation | None:
         view = self.view

@@ -7,7 +7,7 @@ class SecondIds:
     def __init__(self) -> None:
         #: The file of each approved edit that hasn't started, oldest first.
         self.approved: dict[str, str] = {}
-        #: The ids that the kernel will wrongly report as failed.
+        #: The ids that the kernel will yet report on, wrongly or too late.
         self.ignored: set[str] = set()
         #: For an edit that runs under a second id, the id that was approved.
         self._approved_as: dict[str, str] = {}

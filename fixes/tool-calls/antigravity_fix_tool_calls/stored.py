@@ -22,6 +22,7 @@ class StoredCalls:
         self._since, self._newest = since, -1
         #: The engine changes a row in place as its tool goes on, so these are read again.
         self._unfinished: dict[int, Step] = {}
+        self._killed: list[Step] = []
         self._diffs = collections.defaultdict[str, dict[int, Sequence[JSON]]](dict)
         self._edits = collections.Counter[str]()
         self._reading = trio.Lock()
@@ -39,6 +40,8 @@ class StoredCalls:
             self._unfinished[step.idx] = step
             return
         self._unfinished.pop(step.idx, None)
+        if step.type == StepType.COMMAND and step.status == Status.CANCELED:
+            self._killed.append(step)
         if step.type == StepType.EDIT and step.status == Status.DONE and (diffs := step.diffs()):
             self._diffs[os.path.normpath(diffs[0]["path"])][step.idx] = diffs
 
@@ -51,10 +54,12 @@ class StoredCalls:
         rows = sorted(self._diffs[os.path.normpath(path)].items())
         return rows[number][1] if number < len(rows) else []
 
-    def running_commands(self) -> dict[str, list[str]]:
-        """For each command line, the output so far of each command that is running it."""
-        outputs = collections.defaultdict(list)
-        for step in self._unfinished.values():
-            if step.call and step.type == StepType.COMMAND and step.status == Status.RUNNING:
-                outputs[str(step.call.arguments.get("CommandLine"))].append(step.output)
-        return outputs
+    def commands(self) -> dict[str, list[Step]]:
+        """For each command line, its rows that are running or were killed since the last call."""
+        running = (step for step in self._unfinished.values() if step.status == Status.RUNNING)
+        rows = collections.defaultdict(list)
+        for step in sorted([*running, *self._killed], key=lambda step: step.idx):
+            if step.call and step.type == StepType.COMMAND:
+                rows[str(step.call.arguments.get("CommandLine"))].append(step)
+        self._killed.clear()
+        return rows
