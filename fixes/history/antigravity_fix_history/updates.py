@@ -54,7 +54,9 @@ def stored_updates(steps: Iterable[Step]) -> Iterator[Update]:
                 if "code_content" in step.call.arguments:
                     path = diffs[0]["path"]
                     diffs[0]["oldText"], written[path] = written.get(path), diffs[0]["newText"]
-                update["content"] = diffs
+                # Without its old text, an edit would pass for a new file.
+                if step.call.name != "client_edit_file" or diffs[0]["oldText"] is not None:
+                    update["content"] = diffs
             yield update
         elif step.fatal and step.error:
             summary = Failure.of(step.error, code=step.http_code or None).summary
