@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from agyproxy.acp.parts import dig
@@ -11,6 +11,12 @@ from agyproxy.masking import MASK, Masker, is_secret_name, without
 
 _LONGEST_TAIL, _MOST_STREAMS, _MOST_PIECES = 1024, 1024, 256
 _LONGEST_CACHED = 128
+#: After the beginning of a key or a token, this gives it its whole shape.
+_ANY_ENDING = "1A" * 16 + "." + "1A" * 8
+#: An address's password before its "@" has come. Digits would be a port.
+_OPEN_PASSWORD = re.compile(r"://[\w.-]{0,200}:([^\W\d][^\s@/]*)\Z")
+#: Fewer characters of a known secret would match the end of too much ordinary text.
+_SHORTEST_BEGINNING = 4
 
 
 class MessageMasker(Masker):
@@ -59,11 +65,27 @@ class MessageMasker(Masker):
         )
         spans += [(0, len(piece)) for piece in self._pieces if text.startswith(piece)]
         spans += self.spans(text) if tail else ()
+        if text:
+            spans += [(start - cut, len(text)) for start in self._beginnings(whole)]
         # Enough words for `password = x`.
         self._tails[stream] = " ".join(whole[-_LONGEST_TAIL:].rpartition("\n")[2].split(" ")[-3:])
         if len(self._tails) > _MOST_STREAMS:
             del self._tails[next(iter(self._tails))]
         return without(text, spans)
+
+    def _beginnings(self, text: str) -> Iterator[int]:
+        """Where a secret starts, if `text` breaks off in it. A written chunk can't be recalled."""
+        text_end = len(text)
+        yield from (
+            start for start, end in self.spans(text + _ANY_ENDING) if start < text_end < end
+        )
+        if password := _OPEN_PASSWORD.search(text):
+            yield password.start(1)
+        for secret in self._known:
+            start = max(text_end - len(secret), 0) - 1
+            while (start := text.find(secret[:_SHORTEST_BEGINNING], start + 1)) >= 0:
+                if secret.startswith(text[start:]):
+                    yield start
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
