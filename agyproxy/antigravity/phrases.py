@@ -42,8 +42,6 @@ _CANCELLED_POLICY = r'Policy "\w+" dynamic eval failed: context canceled.*'
 #: How any of these texts starts.
 OPENINGS = (*FAILURES, EMPTY_OUTPUT, INVALID_CALL, *_CANCELLATIONS, 'Policy "')
 
-#: A pattern, found in the report of a model that has no capacity left.
-OVERLOADED = r"MODEL_CAPACITY_EXHAUSTED|Error 503|Status: UNAVAILABLE|experiencing high demand"
 #: In the log line that holds a sign-in link.
 SIGN_IN = "Open the following link to authenticate"
 #: The slash commands that the kernel answers without the model.
