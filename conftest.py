@@ -1,5 +1,6 @@
 """Fixtures for the tests of the core, the fixes and the examples."""
 
+import gc
 import logging
 import os
 import shutil
@@ -21,6 +22,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Thousands of tests stay in memory, and each full collection would look at them all again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ import logging
 import os
 import random
 import re
+import threading
 import weakref
 
 import attrs
@@ -275,7 +276,7 @@ async def check_replays(script):
 
 async def check_freed(script):
     editor = script.editor
-    sessions = [weakref.ref(session) for session in editor.proxy.view.sessions.values()]
+    freed = [when_freed(session) for session in editor.proxy.view.sessions.values()]
     for session in script.sessions:
         await editor.close_session(session)
     await trio.sleep(100)
@@ -286,9 +287,18 @@ async def check_freed(script):
                 assert not [s for s in script.sessions + script.closed if s in repr(value)], name
     # A prompt that the kernel never answered keeps its id, and with it its session.
     await editor.kill_agent()
-    if any(session() for session in sessions):
-        gc.collect()
-    assert not any(session() for session in sessions)
+    for event in freed:
+        # A worker thread keeps its last job for a moment after Trio has had the result.
+        for _ in range(50):
+            if not event.is_set():
+                gc.collect()
+                event.wait(0.1)
+        assert event.is_set()
+
+
+def when_freed(thing):
+    weakref.finalize(thing, (event := threading.Event()).set)
+    return event
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
