@@ -92,6 +92,8 @@ class IdleStop:
         remaining = self._position._stage.chain.read_at + patience - trio.current_time()
         if remaining > 0:
             self._look_in(remaining)
+        elif self._position._supervisor.work.count:
+            self._look_in(patience)
         elif self._would_lose_something():
             self._look_in(max(patience, _SECONDS_WITH_FEW_CLOSED))
         else:
@@ -102,8 +104,7 @@ class IdleStop:
         run, sessions = supervisor.run, view.sessions.values()
         in_background = _KNOWN.get(view.agent.name, _Agent()).works_between_turns
         return bool(
-            supervisor.work.count
-            or supervisor.keepers.count
+            supervisor.keepers.count
             or (run and (run.link.unanswered or run.link.owes_answers))
             or any(each.turns or (in_background and each.tool_calls) for each in sessions)
             or (sessions and not view.agent.can_reopen)

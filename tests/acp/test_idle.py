@@ -39,6 +39,15 @@ async def test_the_kernel_stops_15_minutes_after_its_last_turn_and_comes_back():
         assert len(agent.starts) == 3
 
 
+@on_mock_clock
+async def test_a_turn_that_is_quiet_for_longer_than_the_timeout_does_not_delay_the_stop():
+    async with simulate(exits := Exits(), Recovery.configured(idle_timeout=2)) as editor:
+        await editor.prompt("sleep 7")
+        ended = trio.current_time()
+        await trio.sleep(HOUR)
+        assert exits.times == [pytest.approx(ended + 2, abs=1)]
+
+
 @pytest.mark.parametrize(
     ("closed", "left_open", "seconds"), [(12, 1, 5), (12, 0, 5), (1, 0, 60), (1, 1, 900)]
 )
