@@ -31,7 +31,7 @@ from agyproxy.masking import Masker
 from agyproxy.transports.launch import AgentProcess, Launch, Spawn
 from agyproxy.transports.log import catch_up, read_log
 
-log = logging.getLogger("agyproxy")
+exit_log = logging.getLogger("agyproxy.exit")
 
 _T = TypeVar("_T")
 
@@ -280,7 +280,7 @@ class Supervisor:
                 exit = _expect(Exit, await middleware.exited(exit))
         error = exit.to_error()
         if not exit.stopped_because:
-            log.warning("%s", error.message.partition("\n")[0])
+            exit_log.warning("%s", error.message.partition("\n")[0])
         for session in self._view.sessions.values():
             session.lost = True
         # The editor's dialogs and spinners end before the turn that they belong to.

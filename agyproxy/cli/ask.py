@@ -31,6 +31,7 @@ from agyproxy.acp.requests import (
     ResumeSession,
 )
 from agyproxy.acp.settings import MODE, SessionSettings
+from agyproxy.acp.supervisor import exit_log
 from agyproxy.acp.updates import AgentMessageChunk, Notice, ToolUpdate
 from agyproxy.antigravity import phrases
 from agyproxy.bus import Forward, RpcError, on, open_background
@@ -284,11 +285,6 @@ def _from_stdin() -> str:
         raise UserError("The input on stdin is not UTF-8.") from None
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """The agent's exit is logged, and is also the error that the command ends with."""
-    return (record.module, record.funcName) != ("supervisor", "_report")
-
-
 async def _converse(
     settings: Settings, terminal: _Terminal, text: str, resume: str | None, mode: str | None
 ) -> PromptResult | RpcError:
@@ -304,7 +300,8 @@ async def _converse(
 
     outcome: PromptResult | RpcError = PromptResult(stop_reason="cancelled")
     log, proxy, turn = log_to_stderr(), settings.proxy(stderr=on_log), trio.CancelScope()
-    log.addFilter(_is_news)
+    # A crash is also the error that the command ends with.
+    exit_log.disabled = True
     with trio.open_signal_receiver(signal.SIGINT) as interrupts, turn:
         async with open_background() as nursery, terminal.connected(proxy):
             nursery.start_soon(on_interrupt)
