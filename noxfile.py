@@ -1,7 +1,9 @@
 """`nox` runs the checks and the tests. `nox -l` lists the slower sessions too."""
 
+import os
 import shutil
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -61,7 +63,7 @@ def install(session, *groups, editable=True, resolution="highest"):
     session.install("uv")
     projects = [part for path in (".", *FIXES) for part in ["-e"] * editable + [f"./{path}"]]
     requirements = nox.project.dependency_groups(PROJECT, *groups)
-    options = ["--quiet", "--no-sources", "--compile-bytecode", "--resolution", resolution]
+    options = ["--quiet", "--no-sources", "--resolution", resolution]
     options += [] if editable else ["--reinstall"]
     session.run_install("uv", "pip", "install", *options, *projects, *requirements)
 
@@ -80,8 +82,7 @@ def install_node_packages(session):
 def lint(session):
     """ruff on everything, strict mypy on the source for three platforms, and import rules."""
     install(session, "lint", "test")
-    session.run("ruff", "check", ".")
-    session.run("ruff", "format", "--check", ".")
+    checks = [["ruff", "check", "."], ["ruff", "format", "--check", "."]]
     sources = ["agyproxy", *(str(fix / package) for fix, package in PACKAGES.items())]
     sources += [
         ".github/prepare_release.py",
@@ -89,24 +90,26 @@ def lint(session):
         "examples/house-rules/agyproxy_house_rules",
     ]
     for platform in ("linux", "darwin", "win32"):
-        session.run("mypy", "--platform", platform, *sources)
+        cache = f"--cache-dir=.mypy_cache/{platform}"
+        checks.append(["mypy", "--platform", platform, cache, *sources])
     rules = Path(session.create_tmp(), "imports.toml")
     rules.write_text(import_rules(), encoding="utf-8")
-    session.run("lint-imports", "--config", str(rules), "--no-cache")
+    checks.append(["lint-imports", "--config", str(rules), "--no-cache"])
     if install_node_packages(session):
-        lint_javascript(session)
+        checks += javascript_checks()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda check: session.run(*check, silent=True, external=True), checks))
 
 
-def lint_javascript(session):
+def javascript_checks():
     """ESLint and strict tsc on the hosts' plugins and the recording's page."""
-
-    def run(tool, *arguments):
-        session.run(f"tests/node/node_modules/.bin/{tool}", *arguments, external=True)
-
-    run("eslint", "--config", "tests/node/eslint.config.js", "agyproxy")
-    run("prettier", "--print-width=100", "--check", "agyproxy/**/*.{js,mjs,ts}")
-    for part in ("plugins", "page"):
-        run("tsc", "--project", f"tests/node/tsconfig.{part}.json")
+    checks = [
+        ["eslint", "--config", "tests/node/eslint.config.js", "agyproxy"],
+        ["prettier", "--print-width=100", "--check", "agyproxy/**/*.{js,mjs,ts}"],
+        ["tsc", "--project", "tests/node/tsconfig.plugins.json"],
+        ["tsc", "--project", "tests/node/tsconfig.page.json"],
+    ]
+    return [[f"tests/node/node_modules/.bin/{tool}", *arguments] for tool, *arguments in checks]
 
 
 @nox.session
@@ -114,7 +117,9 @@ def tests(session):
     """Every test that needs no engine. Arguments after `--` go to pytest."""
     install(session, "test")
     install_node_packages(session)
-    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--quiet"]))
+    # Many tests wait for child processes, so one worker for each processor would leave it idle.
+    workers = f"--numprocesses={(os.cpu_count() or 1) + 1}"
+    session.run("pytest", *(session.posargs or [workers, "--dist=worksteal", "--quiet"]))
 
 
 @nox.session

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import trio
-import trio.testing
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -22,7 +21,7 @@ class _WaitForRealWork(trio.abc.Instrument):
     It stands still for a thread. For a child it passes as in life, so that a timeout can end one.
     """
 
-    def __init__(self, clock: trio.testing.MockClock) -> None:
+    def __init__(self, clock: "trio.testing.MockClock") -> None:
         self._clock = clock
         self._children = 0
 
@@ -57,6 +56,8 @@ class _WaitForRealWork(trio.abc.Instrument):
 
 def run_on_mock_clock(task: Callable[[], Awaitable[_Result]], seed: int = 0) -> _Result:
     """`trio.run` in simulated time. `seed` decides the order in which ready tasks run."""
+    # It imports pytest, which would delay each start of the simulated kernel.
+    import trio.testing
 
     async def bounded() -> _Result:
         with trio.fail_after(_SECONDS_UNTIL_STUCK):

@@ -87,6 +87,8 @@ class Simulation(Editor):
 
     async def idle(self) -> None:
         """Wait until every task is waiting."""
+        import trio.testing
+
         await trio.testing.wait_all_threads_completed()
         await trio.testing.wait_all_tasks_blocked()
 
