@@ -1,9 +1,11 @@
 """Blocking, read-only access to one conversation database."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import apsw
 from google.protobuf.message import DecodeError
@@ -11,7 +13,7 @@ from google.protobuf.message import DecodeError
 from agyproxy.antigravity.conversation import UnknownLayoutError, UnreadableError
 from agyproxy.antigravity.conversation.decode import decode_step
 from agyproxy.antigravity.conversation.schema import GenerationBlob
-from agyproxy.antigravity.conversation.steps import Step
+from agyproxy.antigravity.conversation.steps import Step, StepType
 
 BUSY_SECONDS = 2
 # The engine creates its tables one by one, so these can exist a moment before `steps` does.
@@ -67,6 +69,11 @@ class Reader:
     def last(self, type: int | None = None) -> Step | None:
         return next(self.steps(type=type, backwards=True), None)
 
+    def last_model(self) -> str:
+        """The model that the latest of the last few replies names, if any."""
+        replies = self.steps(type=StepType.REPLY, backwards=True, limit=20)
+        return next((step.model for step in replies if step.model), "")
+
     def context_limit(self) -> int:
         """The size in tokens at which the engine compacts this conversation, or 0."""
         _, newest = next(self.metadata("gen_metadata", GenerationBlob), (0, GenerationBlob()))
@@ -85,18 +92,27 @@ def _tables(database: apsw.Connection) -> list[str]:
     return [name for (name,) in database.execute("SELECT tbl_name FROM sqlite_schema")]
 
 
+def _has_log(path: Path) -> bool:
+    real = os.path.realpath(path)
+    return os.path.exists(f"{real}-wal") or os.path.exists(f"{real}-journal")
+
+
 @contextlib.contextmanager
-def open_reader(path: Path, *, at_rest: bool = False) -> Iterator[Reader]:
+def open_reader(path: Path, *, at_rest: bool | None = None) -> Iterator[Reader]:
     """One snapshot, including the rows that are still in the write-ahead log.
 
     The kernel starts a session with a 0-byte file, so that, like no file, is an empty conversation.
-    Reading leaves two side files, unless the caller has seen that the database has no log and is
-    thus `at_rest`. It is then read without locks, so only for what may be out of date.
+    A database with no log is `at_rest`, which a caller may have seen already. It is read without
+    locks, which would leave two side files. An engine that starts meanwhile writes to a new log.
     """
     try:
-        name = str(path.absolute()) if path.is_file() else ":memory:"
-        if at_rest and path.is_file():
-            name = f"{path.absolute().as_uri()}?immutable=1"
+        if not path.is_file():
+            name = ":memory:"
+        elif at_rest or (at_rest is None and not _has_log(path)):
+            # `as_uri` would make a Windows share the URI's host, which SQLite refuses.
+            name = f"file:{quote(os.fsencode(path.absolute()), safe='')}?immutable=1"
+        else:
+            name = str(path.absolute())
         flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
         with contextlib.closing(apsw.Connection(name, flags)) as database:
             database.set_busy_timeout(BUSY_SECONDS * 1000)

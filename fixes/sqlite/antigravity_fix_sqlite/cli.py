@@ -1,6 +1,8 @@
 """`agyproxy sessions`"""
 
 import json
+import shutil
+import sys
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,10 +10,8 @@ from pathlib import Path
 
 import apsw
 import click
-from rich.console import Console
+from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
-from rich.table import Column, Table
-from rich.text import Text
 
 from agyproxy.antigravity import conversations_dir
 from agyproxy.antigravity.conversation import UnreadableError
@@ -156,19 +156,22 @@ def _print_json(value: object) -> None:
 
 
 def _print_table(sessions: Sequence[StoredSession], stderr: bool = False) -> None:
-    fixed = (Column(name, no_wrap=True) for name in ("Id", "Last used", "Size"))
-    table = Table(*fixed, "Title", "Notes", box=None, pad_edge=False)
-    for session in sessions:
-        notes = [
-            "engine" if session.erase else "agyproxy" * session.ours,
-            "in use" * session.in_use,
-            session.problem,
-        ]
-        table.add_row(
-            session.id[:8],
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(session.last_used)),
-            decimal(session.size),
-            Text(title_of(session.first_prompt)),
-            Text(", ".join(filter(None, notes))),
-        )
-    Console(stderr=stderr).print(table)
+    """One line for each session. Only a terminal gets a heading, and titles cut to fit."""
+    rows = [_row(session) for session in sessions]
+    width = max(cell_len(title) for _, title, _ in rows)
+    if (sys.stderr if stderr else sys.stdout).isatty():
+        rows.insert(0, (f"{'Id':8}  {'Last used':16}  {'Size':>9}", "Title", "Notes"))
+        room = shutil.get_terminal_size().columns - len(f"{rows[0][0]}    agyproxy, in use")
+        width = max(min(width, room), 20)
+    lines = (f"{start}  {set_cell_size(title, width)}  {notes}" for start, title, notes in rows)
+    click.echo("\n".join(map(str.rstrip, lines)), err=stderr)
+
+
+def _row(session: StoredSession) -> tuple[str, str, str]:
+    used = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.last_used))
+    owner = "engine" if session.erase else "agyproxy" * session.ours
+    return (
+        f"{session.id[:8]:8}  {used}  {decimal(session.size):>9}",
+        title_of(session.first_prompt),
+        ", ".join(filter(None, [owner, "in use" * session.in_use, session.problem])),
+    )

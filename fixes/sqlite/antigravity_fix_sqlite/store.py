@@ -85,8 +85,7 @@ def _describe(path: Path, open_files: set[str]) -> StoredSession:
     in_use = _has_proxy(uses) or str(path.resolve()) in open_files
     first = last = None
     try:
-        at_rest = not (in_use or path.with_suffix(".db-wal").exists())
-        with open_reader(path, at_rest=at_rest) as reader:
+        with open_reader(path) as reader:
             first, last = reader.first(StepType.USER), reader.last()
             problem = "" if in_use else str(find_faults(reader))
     except UnreadableError as error:

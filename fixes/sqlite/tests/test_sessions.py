@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from agyproxy import UserError
+from agyproxy.antigravity.conversation import Conversation
 from agyproxy.antigravity.conversation.files import InUseError
 from agyproxy.testing import AGYPROXY
 from antigravity_fix_sqlite import conversations_dir, ledger, store
@@ -59,11 +60,23 @@ def test_list_through_the_installed_command():
     assert "Say hello." in sessions("list").output
 
 
-def test_a_listing_leaves_no_file():
-    install("chat")
+async def test_reading_leaves_no_file():
+    path = saved(9)
     before = set(conversations_dir().iterdir())
     assert "Say hello." in sessions("list").output
+    assert "Nothing needs repair" in sessions("repair").output
+    assert "Would delete 1 " in sessions("clean", "--older-than", "1", "--dry-run").output
+    assert await Conversation(path).last_step()
     assert set(conversations_dir().iterdir()) == before
+
+
+def test_a_pipe_gets_one_whole_line_for_each_session(monkeypatch):
+    title = "日本語 [b] " * 9 + "end"
+    monkeypatch.setattr("antigravity_fix_sqlite.cli.title_of", lambda prompt: title)
+    newer, older = saved(1), saved(2)
+    lines = sessions("list").output.splitlines()
+    assert [line[:8] for line in lines] == [newer.stem[:8], older.stem[:8]]
+    assert all(line.endswith(f"{title}  agyproxy") for line in lines)
 
 
 def test_no_folder_yet():
