@@ -7,6 +7,7 @@ import attrs
 
 from agyproxy import (
     INVALID_PARAMS,
+    JSON,
     AvailableCommandsUpdate,
     ConfigOption,
     Done,
@@ -28,6 +29,7 @@ from agyproxy import (
     option,
 )
 from agyproxy.antigravity import is_cli, is_kernel
+from agyproxy.antigravity.conversation import Conversation, UnreadableError
 from agyproxy.records import SessionRecords
 from antigravity_fix_models.catalog import LEVELS, nearest_level
 from antigravity_fix_models.state import SessionModels
@@ -54,6 +56,10 @@ class Models(SettingsAdapter):
 
     options: Options
 
+    def __init__(self) -> None:
+        #: Stands in for the records during a replay.
+        self._replayed: dict[str, JSON] = {}
+
     def applies(self) -> bool:
         wanted = self._is_antigravity() or self.view.preferences != Preferences()
         return wanted and self.view.protocol_version == 1
@@ -71,10 +77,12 @@ class Models(SettingsAdapter):
         result = await forward(request)
         session = self.session(request.opened_id(result))
         models = session.state(SessionModels)
+        # The choices of a session that was open before are on record, or else the defaults.
+        was_open = bool(models.catalog.variants)
         if self._is_antigravity():
             models.learn(session, result)
         if not isinstance(request, NewSession):
-            result = await self._apply_remembered(session, result)
+            result = await self._apply_remembered(session, result, was_open)
         elif self.view.preferences != Preferences():
             models.early_commands = []
             forward.afterwards(lambda: self._send_early(models))
@@ -91,12 +99,14 @@ class Models(SettingsAdapter):
         return self.options.flat_list == "hide"
 
     async def _apply_remembered(
-        self, session: Session, result: OpenSessionResult
+        self, session: Session, result: OpenSessionResult, was_open: bool
     ) -> OpenSessionResult:
         """The kernel opens every saved session with its default model."""
-        record = _records.read(session.id) if self._remembers() else {}
+        record, opened_with = self._record(session.id), _choice(session)
         wanted = Preferences(record.get("model"), record.get("effort"))
-        if wanted.model and wanted != _choice(session):
+        if not (record or was_open or self.view.replaying) and is_kernel(self.view.agent):
+            wanted = await self._last_used(session) or self.view.preferences
+        if wanted not in (Preferences(), opened_with):
             try:
                 result = await self._apply(session, result, wanted)
             except RpcError as error:
@@ -104,16 +114,36 @@ class Models(SettingsAdapter):
                     raise
                 self.tell(session.id, f"This thread now uses {session.model}.\n{error.message}")
                 result = attrs.evolve(result, config_options=session.options)
-        session.state(SessionModels).remembered = _choice(session)
+        known = record or _choice(session) == opened_with
+        session.state(SessionModels).remembered = _choice(session) if known else None
         return result
 
-    def _remembers(self) -> bool:
-        return self._is_antigravity() and not self.view.replaying
+    def _record(self, session_id: str) -> JSON:
+        if self.view.replaying:
+            return self._replayed.get(session_id, {})
+        return _records.read(session_id) if self._is_antigravity() else {}
+
+    async def _last_used(self, session: Session) -> Preferences | None:
+        """The model of the thread's last reply, if it is on offer. Empty if it is set already."""
+        launch, models = self.view.launch, session.state(SessionModels)
+        conversation = None if launch.remote else Conversation.find(session.id, launch.env)
+        try:
+            name = await conversation.read(lambda r: r.last_model()) if conversation else ""
+        except UnreadableError:
+            return None
+        current = models.current(session)
+        # The name may be only a family's.
+        level = self.view.preferences.effort or (current.level if current else "")
+        variant = models.catalog.find(name, level)
+        return Preferences(None if variant == current else variant.id) if variant else None
 
     def _remember(self, session: Session) -> None:
         models, choice = session.state(SessionModels), _choice(session)
-        if choice != models.remembered and self._remembers():
+        if choice != models.remembered and self._is_antigravity():
             models.remembered = choice
+            if self.view.replaying:
+                self._replayed[session.id] = attrs.asdict(choice)
+                return
             try:
                 _records.write(session.id, attrs.asdict(choice))
             except RpcError as error:

@@ -285,6 +285,32 @@ async def test_a_reopened_thread_has_its_model(kernel, chosen_by, reopen):
         assert await running(editor) == "gemini-3.1-pro-low"
 
 
+@pytest.mark.parametrize(
+    ("used", "expected"),
+    [
+        ("gemini-3.1-pro-low", "gemini-3.1-pro-low"),
+        ("gemini-3.8-flash-high", "gemini-3.8-flash-high"),
+        (None, "gemini-3.7-flash-low"),
+    ],
+)
+@on_mock_clock
+async def test_with_no_record_a_thread_has_its_last_model_or_the_default(
+    scratch_home, used, expected
+):
+    kernel = Kernel(home=scratch_home / ".gemini")
+    async with simulate(agent=kernel) as editor:
+        session = editor.session_id
+        if used:
+            await set_model(editor, used)
+            await editor.prompt("Hello.")
+    preferences = Preferences("gemini-3.7-flash", "low")
+    async with simulate(Models(), agent=kernel, preferences=preferences) as editor:
+        assert (await editor.load(session)).notices == []
+        assert editor.opened["models"]["currentModelId"] == expected
+        await editor.kill_agent()
+        assert await running(editor) == expected
+
+
 @on_mock_clock
 async def test_a_thread_whose_model_is_gone_still_opens(kernel):
     async with simulate(Models(), agent=kernel) as editor:
