@@ -38,8 +38,20 @@ def compare(recorded: Iterable[Event], replayed: Iterable[Event]) -> Iterator[Di
         if keys[0] == keys[1]:
             continue
         for tag, i, j, k, m in difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
-            if tag != "equal" and keys[0][i:j] != keys[1][k:m]:
-                yield Difference(*lane, old[lane][i:j], new[lane][k:m])
+            then, now = old[lane][i:j], new[lane][k:m]
+            if tag != "equal" and keys[0][i:j] != keys[1][k:m] and not _now_estimated(then, now):
+                yield Difference(*lane, then, now)
+
+
+def _now_estimated(then: list[Event], now: list[Event]) -> bool:
+    """A replay has no saved sessions, so it estimates the usage that was read from them."""
+
+    def usage(frame: Event) -> tuple[bool, bool]:
+        update = dig(frame, "params", "update")
+        estimated = dig(update, "_meta", "agyproxy", "estimated")
+        return dig(update, "sessionUpdate") == "usage_update", bool(estimated)
+
+    return {*map(usage, then)} == {(True, False)} and {*map(usage, now)} == {(True, True)}
 
 
 def without_edits(events: Iterable[Event], idle: Container[str]) -> Iterator[Event]:
@@ -50,8 +62,10 @@ def without_edits(events: Iterable[Event], idle: Container[str]) -> Iterator[Eve
             edits.append(event)
         elif event["event"] == "sent":
             for edit in reversed(edits):
-                if edit["after"] == [event["frame"]]:
-                    event = event | {"frame": edit["before"]}
+                # A request that middleware makes gets its id only as it is sent.
+                id = {"id": event["frame"]["id"]} if "id" in event["frame"] else {}
+                if [id | frame for frame in edit["after"]] == [event["frame"]]:
+                    event = event | {"frame": id | edit["before"]}
             edits.clear()
         yield event
 
