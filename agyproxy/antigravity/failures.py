@@ -70,8 +70,11 @@ _WORDS = {
 }
 #: Marks the network errors of Go and Python, as opposed to a sentence from a server.
 _TECHNICAL = r'doRequest|unreachable|\b(tcp|tls|x509|Errno|EOF)\b|Post "|i/o|[Vv]erify failed|://'
+_CERTIFICATE_ADVICE = (
+    "Set SSL_CERT_FILE, where the agent is started, to your system's or your proxy's CA file, "
+    "such as /etc/ssl/certs/ca-certificates.crt."
+)
 _NETWORK_CAUSES = (
-    (r"certificate|x509", "the server's certificate was not trusted"),
     (r"no such host|name resolution", "the server's name was not found"),
     (r"refused", "the connection was refused"),
     (r"time.?out|timed out|deadline", "the connection timed out"),
@@ -100,6 +103,8 @@ class Failure:
     text: str
     #: The HTTP status of the model's server, where it is known.
     code: int | None = None
+    #: Whether a network failure is known, from elsewhere than `text`, to be due to a certificate.
+    untrusted: bool = False
 
     @classmethod
     def of(cls, text: str, *, detail: str = "", code: int | None = None) -> Self:
@@ -123,10 +128,17 @@ class Failure:
         return found[1] if found else None
 
     @property
+    def _blames_certificate(self) -> bool:
+        named = re.search(r"certificate|x509", _sentence(self.text), re.I)
+        return self.kind is ErrorKind.NETWORK and (self.untrusted or bool(named))
+
+    @property
     def summary(self) -> str:
         """What happened, with Google's own sentence."""
         said = _sentence(self.text)
-        if self.kind is ErrorKind.NETWORK and (not said or re.search(_TECHNICAL, said)):
+        if self._blames_certificate:
+            said = "the server's certificate was not trusted"
+        elif self.kind is ErrorKind.NETWORK and (not said or re.search(_TECHNICAL, said)):
             said = next(cause for sign, cause in _NETWORK_CAUSES if re.search(sign, said, re.I))
         elif self.kind is ErrorKind.MCP:
             said = said.partition(" Fix the MCP server")[0]
@@ -147,7 +159,8 @@ class Failure:
         data |= {key: value for key in ("code", "resets") if (value := getattr(self, key))}
         # A link stands out better at the end of a line.
         gap = "\n" if re.search(r"://\S+$", self.summary) else " "
-        return RpcError(f"{self.summary}{gap}{_WORDS[self.kind][1]}", data=data)
+        advice = _CERTIFICATE_ADVICE if self._blames_certificate else _WORDS[self.kind][1]
+        return RpcError(f"{self.summary}{gap}{advice}", data=data)
 
 
 def _sentence(text: str) -> str:

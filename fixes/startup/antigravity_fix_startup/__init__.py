@@ -124,10 +124,11 @@ class Startup(KernelFix):
     async def prompt(self, request: Prompt, forward: Forward[Prompt, PromptResult]) -> PromptResult:
         async with self.turn.attempt() as attempt:
             result = await forward(request)
-        failure = attempt.state(KernelReader).failure
-        if not failure:
+        reader = attempt.state(KernelReader)
+        if not (failure := reader.failure):
             self._logged_certificate = False
         elif explanations.lacks_certificates(failure, self._logged_certificate):
+            reader.failure = attrs.evolve(failure, untrusted=True)
             self.tell(request.session_id, explanations.NO_CERTIFICATES, "error")
         return result
 
