@@ -13,6 +13,7 @@ import uv
 
 from agyproxy.cli._fixes_install import missing_fixes
 from agyproxy.testing import AGYPROXY, SIMULATED_KERNEL
+from tests.install.marks import slow_install
 from tests.install.mirror import simulated_kernel_archive
 
 ROOT = Path(__file__).parents[2]
@@ -23,10 +24,6 @@ INSTALLERS = {
 }
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the release is a shell script")
-really_installs = pytest.mark.skipif(
-    not os.environ.get("AGYPROXY_TEST_INSTALLS"),
-    reason="takes minutes and a package index: set AGYPROXY_TEST_INSTALLS=1",
-)
 
 
 @pytest.fixture
@@ -84,7 +81,7 @@ def test_from_this_environment(set_up_and_prompt):
     assert "recovery" in set_up_and_prompt(*AGYPROXY)
 
 
-@really_installs
+@slow_install
 @pytest.mark.timeout(900)
 def test_after_pip_has_installed_the_core_alone(run, set_up_and_prompt, git_url, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "env")
@@ -92,7 +89,7 @@ def test_after_pip_has_installed_the_core_alone(run, set_up_and_prompt, git_url,
     assert set_up_and_prompt(tmp_path / "env/bin/agyproxy") >= every_fix()
 
 
-@really_installs
+@slow_install
 @pytest.mark.timeout(900)
 def test_through_uvx(set_up_and_prompt, git_url, scratch_home):
     uvx = (Path(uv.find_uv_bin()).with_name("uvx"), "--python", sys.executable)
@@ -103,7 +100,7 @@ def test_through_uvx(set_up_and_prompt, git_url, scratch_home):
     assert entry["argv"][1:4] == ["tool", "run", "--from"]
 
 
-@really_installs
+@slow_install
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheels", "git"])
 def test_an_install_runs_the_demo_and_loses_only_what_is_uninstalled(

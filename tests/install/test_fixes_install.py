@@ -13,6 +13,7 @@ import uv
 import agyproxy
 from agyproxy.cli._origin import Origin
 from agyproxy.errors import UserError
+from tests.install.marks import slow_install
 from tests.install.mirror import zipped
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="links the libraries")
@@ -34,7 +35,7 @@ def wheel(folder, name, requires=(), fix=None, version="1.0"):
     return path
 
 
-@pytest.fixture(params=["pip", "uv"])
+@pytest.fixture(params=[pytest.param("pip", marks=slow_install), "uv"])
 def fixes(request, tmp_path, recording_index):
     """Run `agyproxy fixes ...` in an environment of its own; return what it then holds."""
     ours, index = tmp_path / "wheels", recording_index.folder

@@ -13,6 +13,7 @@ import uv
 from packaging.requirements import Requirement
 
 from agyproxy.cli._origin import Origin
+from tests.install.marks import slow_install
 from tests.install.test_fixes_install import wheel
 
 ROOT = Path(__file__).parents[2]
@@ -68,10 +69,7 @@ def test_the_uvx_entry_of_a_wheel_takes_the_wheels_beside_it(recording_index, tm
     assert recording_index.asked == []
 
 
-@pytest.mark.skipif(
-    not os.environ.get("AGYPROXY_TEST_INSTALLS"),
-    reason="takes minutes and a package index: set AGYPROXY_TEST_INSTALLS=1",
-)
+@slow_install
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_the_readmes_line_installs_every_fix_from_git(installer, recording_index, tmp_path):
