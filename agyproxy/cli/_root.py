@@ -81,8 +81,7 @@ def root(ctx: click.Context) -> None:
     """An ACP agent that runs Google's Antigravity server, or COMMAND, behind a chain of fixes."""
     if ctx.invoked_subcommand:
         return
-    # What is imported stays for good, so the collector need never look at it.
-    gc.disable()
+    gc.disable()  # The fixes are imported now.
     settings = current_settings()
     stdio = Stdio()
     proxy = settings.proxy(*_first_start(settings), stderr=log_to_stderr().write)
@@ -115,6 +114,8 @@ async def serve_stdio(proxy: Proxy, stdio: Stdio) -> None:
 
 
 def main() -> NoReturn:
+    # What is imported stays for good, so the collector need never look at it.
+    gc.freeze()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Into a pipe, Windows would write its old code page, which lacks most characters.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)

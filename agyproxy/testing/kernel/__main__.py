@@ -1,6 +1,7 @@
 """The simulated kernel on real stdio."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -77,6 +78,7 @@ def _die_by(number: int) -> None:
 
 
 def main() -> None:
+    gc.freeze()  # What is imported stays for good, and looking at it would delay each exit.
     parser = _parser()
     settings = vars(parser.parse_args())
     profile = PROFILES[settings.pop("profile")]
