@@ -73,8 +73,7 @@ def install_node_packages(session):
         session.warn("There is no npm, so whatever needs Node.js is skipped.")
         return False
     options = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts", "--silent"]
-    with session.chdir("tests/node"):
-        session.run_install("npm", "install", *options, external=True)
+    session.run_install("npm", "install", "--prefix=tests/node", *options, external=True)
     return True
 
 
@@ -95,21 +94,25 @@ def lint(session):
     rules = Path(session.create_tmp(), "imports.toml")
     rules.write_text(import_rules(), encoding="utf-8")
     checks.append(["lint-imports", "--config", str(rules), "--no-cache"])
-    if install_node_packages(session):
-        checks += javascript_checks()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda check: session.run(*check, silent=True, external=True), checks))
+    # One more thread than processors, since npm mostly waits.
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
+        jobs = [pool.submit(lint_javascript, session)]
+        jobs += [pool.submit(session.run, *check, silent=True) for check in checks]
+    for job in jobs:
+        job.result()
 
 
-def javascript_checks():
+def lint_javascript(session):
     """ESLint and strict tsc on the hosts' plugins and the recording's page."""
-    checks = [
-        ["eslint", "--config", "tests/node/eslint.config.js", "agyproxy"],
-        ["prettier", "--print-width=100", "--check", "agyproxy/**/*.{js,mjs,ts}"],
-        ["tsc", "--project", "tests/node/tsconfig.plugins.json"],
-        ["tsc", "--project", "tests/node/tsconfig.page.json"],
-    ]
-    return [[f"tests/node/node_modules/.bin/{tool}", *arguments] for tool, *arguments in checks]
+
+    def run(tool, *arguments):
+        session.run(f"tests/node/node_modules/.bin/{tool}", *arguments, external=True, silent=True)
+
+    if install_node_packages(session):
+        run("eslint", "--config", "tests/node/eslint.config.js", "agyproxy")
+        run("prettier", "--print-width=100", "--check", "agyproxy/**/*.{js,mjs,ts}")
+        for part in ("plugins", "page"):
+            run("tsc", "--project", f"tests/node/tsconfig.{part}.json")
 
 
 @nox.session

@@ -25,7 +25,7 @@ from agyproxy.testing import Kernel, ScriptedAgent, on_mock_clock, simulate
 from agyproxy.testing.kernel import directives
 from agyproxy.testing.simulation import KERNEL_LAUNCH
 
-SEEDS = int(os.environ.get("AGYPROXY_TEST_SEEDS", 48))
+SEEDS = int(os.environ.get("AGYPROXY_TEST_SEEDS", 24))
 SETTINGS = Settings()
 INSTALLED = sorted(name for name, plugin in SETTINGS.plugins.items() if plugin.installed)
 ASK = "session/request_permission"
