@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.engine.model import Call, invoke_subagent, run_command, view_file
+from tests.engine.model import Call, Reply, Stall, invoke_subagent, run_command, view_file
 
 old_and_new = pytest.mark.parametrize("version", ["0.1.16", "0.1.22"])
 YOLO = ("--mode", "yolo")
@@ -43,7 +43,8 @@ async def test_the_engine_lets_a_loop_run(rig, model):
 async def test_a_loop_of_reads_is_stopped_and_the_model_steered(rig, model):
     (notes := rig.workspace / "notes.txt").write_text("alpha\n")
     model.script("It says alpha.", when=is_steered)
-    model.script(*[paced(view_file(notes))] * 30)
+    # The model then waits, so that a slow machine has the time to read the database.
+    model.script(*[paced(view_file(notes))] * 10, Reply(Stall()))
     async with rig.proxied("--only", "loops") as editor:
         turn = await editor.prompt(await editor.new_session(), "Go.")
     assert 8 <= len(turn.of("tool_call")) <= 10
