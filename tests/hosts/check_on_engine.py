@@ -40,7 +40,9 @@ def test_a_long_turn_is_counted_whole_and_is_no_overflow(machine, rig, model):
         assert text_of(reply) == "Done.", reply
         assert 100_000 <= reply["usage"]["totalTokens"] < 110_000
         assert reply["usage"]["input"] < 110_000
-        assert host.ask("get_session_stats")["tokens"]["total"] >= 1_500_000
+        # Oh My Pi keeps the earlier calls apart. Its `total` adds up how full the context was.
+        apart = reply["usage"].get("orchestration", {}).get("input", 0)
+        assert host.ask("get_session_stats")["tokens"]["input"] + apart == 1_500_000
         assert not any("compaction" in event["type"] for event in host.events)
 
 
