@@ -66,7 +66,8 @@ class Plugin:
 
 def _overrides_a_hook(cls: type, base: type) -> bool:
     own = {key for each in cls.__mro__ if each not in base.__mro__ for key in vars(each)}
-    return any(inspect.isfunction(getattr(base, key, None)) for key in own - {"__init__"})
+    # Special names are no hooks: `__init__`, or what Python 3.14 makes of a class's annotations.
+    return any(inspect.isfunction(getattr(base, key, None)) for key in own if key[:2] != "__")
 
 
 def _describe(error: Exception) -> str:

@@ -78,7 +78,7 @@ def stubborn_proxy():
     return spawned(*command, start=False, start_new_session=True)
 
 
-@linux_only
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="waits on process descriptors")
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"])
 async def test_a_signal_to_the_group_leaves_nothing(name):
     async with stubborn_proxy() as editor:
