@@ -8,6 +8,7 @@ in the path or ask for a bearer token.
 import contextlib
 import functools
 import hmac
+import importlib
 import ipaddress
 import logging
 import socket
@@ -170,6 +171,11 @@ class Server:
         self._socket = socket.create_server(("127.0.0.1", port))
         self.port: int = self._socket.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
+
+    @staticmethod
+    def preload() -> None:
+        """Import now what `serve` would import at the first request."""
+        importlib.import_module("agyproxy.transports._http_connection")
 
     async def serve(self) -> None:
         """Serve until cancelled. A handler's exception is logged and fails its request alone."""

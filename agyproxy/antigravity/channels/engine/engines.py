@@ -17,13 +17,13 @@ class Engines:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self._spare: AgentProcess | None = None
-        self._given_back = trio.Event()
+        self._spare_tried, self._given_back = trio.Event(), trio.Event()
 
-    async def keep_spare(self, task_status: trio.TaskStatus[None]) -> None:
+    async def keep_spare(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             with contextlib.suppress(UserError):  # The first prompt meets it again, and says so.
                 self._spare = await stack.enter_async_context(spawn_process(self.launch))
-            task_status.started()
+            self._spare_tried.set()
             spare = self._spare
             with trio.move_on_after(_SECONDS_TO_KEEP_A_SPARE):
                 if spare:
@@ -35,6 +35,7 @@ class Engines:
     @contextlib.asynccontextmanager
     async def start(self) -> AsyncIterator[AgentProcess]:
         """An engine that has been told nothing yet. Leaving the block ends it."""
+        await self._spare_tried.wait()
         spare, self._spare = self._spare, None
         if spare is None:
             async with spawn_process(self.launch) as process:

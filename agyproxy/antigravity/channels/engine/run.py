@@ -26,6 +26,7 @@ from agyproxy.antigravity.conversation import Conversation
 from agyproxy.antigravity.failures import Failure
 from agyproxy.bus import JSON, RpcError, open_background
 from agyproxy.errors import UserError
+from agyproxy.transports.loopback import Server
 
 _SECONDS_TO_START = 120
 #: An engine that hasn't come to rest this long after a stop is ended.
@@ -192,6 +193,7 @@ class Run:
     async def _configure(self, engine: wire.Wire) -> Tools | None:
         config = configuration(self.plan, self._gate, self._api.options, self.relay.url)
         await engine.send({"config": config})
+        Server.preload()  # While the engine sets itself up, this delays nothing.
         answer = None
         with trio.move_on_after(_SECONDS_TO_START):
             answer = dig(await engine.receive(), "initializeConversationResponse")

@@ -53,7 +53,9 @@ async def spawn(
     """With its first three arguments given, this is a `Spawn`. `model` is the user's default."""
     agent, engines = _Agent(), Engines(launch)
     async with open_background() as spare:
-        await spare.start(engines.keep_spare)
+        spare.start_soon(engines.keep_spare)
+        # Enough to spawn its keeper, which then starts up while the imports below block us.
+        await trio.sleep(0.003)
         # Where rich is installed, httpx loads its own command line too, for 4 MB.
         modules: dict[str, Any] = sys.modules
         modules.setdefault("httpx._main", None)
