@@ -43,6 +43,8 @@ class Database:
     def read(self) -> list[Json]:
         """Type and status come from the payload: the engine ignores their columns."""
         query = "SELECT idx, step_payload FROM steps WHERE step_payload NOT NULL ORDER BY idx"
+        # The engine waits for a lock. Taking it for an empty history would overwrite the real one.
+        self._connection.set_busy_timeout(5000)
         try:
             rows = self._connection.execute(query).fetchall()
             return [
@@ -52,6 +54,8 @@ class Database:
             ]
         except (apsw.Error, DecodeError):
             return []
+        finally:
+            self._connection.set_busy_timeout(0)
 
     def write(self, step: Json) -> None:
         payload = encode("Step", {key: value for key, value in step.items() if key != "idx"})
