@@ -62,7 +62,8 @@ async def test_a_loaded_file_acts_and_cannot_spoil_stdout(tmp_path):
         assert reply.text.startswith("a => b")
         assert "Be brief." in reply.text
         assert (await editor.load()).user_messages == ["a → b"]
-    assert "a stray print" in editor.log
+    # Unbuffered, `print` writes its line end apart, and a line of the agent's can come between.
+    assert any(line.startswith("a stray print") for line in editor.log)
 
 
 def test_files_as_stdin_and_stdout_with_no_home(tmp_path):
